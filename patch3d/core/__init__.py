@@ -1,0 +1,1 @@
+"""What both papers share: classifiers, images, the warp, statistics, runs and reports."""

@@ -1,0 +1,47 @@
+"""Running a function over many examples in bounded memory."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+Progress = Callable[[int], object]
+"""Told how many more units of work are done."""
+
+
+def no_progress(done: int) -> None:
+    """The `Progress` that shows nothing."""
+
+
+def default_batch_size(shape: tuple[int, ...]) -> int:
+    """A batch of images of this height and width: cache-sized on a CPU, large elsewhere."""
+    fitting = 2**17 // math.prod(shape)
+    size = min(max(2 ** fitting.bit_length(), 8), 64)
+    return size if jax.default_backend() == "cpu" else 16 * size
+
+
+def even_batch_size(count: int, limit: int) -> int:
+    """The size, at most `limit`, that splits `count` examples with the least padding."""
+    return math.ceil(count / math.ceil(count / limit))
+
+
+def in_batches(tree: Any, batch_size: int) -> Any:
+    """Splits the leading axis into (batches, batch_size), repeating the last example to fill."""
+
+    def split(x: jax.Array) -> jax.Array:
+        filler = jnp.repeat(x[-1:], -len(x) % batch_size, axis=0)
+        return jnp.concatenate([x, filler]).reshape(-1, batch_size, *x.shape[1:])
+
+    return jax.tree.map(split, tree)
+
+
+def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> Any:
+    """Applies a batched `function` along the leading axis, compiling it for one shape."""
+    count = len(jax.tree.leaves(tree)[0])
+    if count <= batch_size:
+        return function(tree)
+    results = lax.map(function, in_batches(tree, even_batch_size(count, batch_size)))
+    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[:count], results)

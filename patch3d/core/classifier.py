@@ -1,0 +1,154 @@
+"""A classifier: a function from images in [0, 1] to logits, with what it needs to be fed."""
+
+import dataclasses
+import difflib
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from patch3d.core.batching import default_batch_size, map_batches
+from patch3d.core.checks import as_float, check_images
+from patch3d.core.pytree import pytree, static
+from patch3d.core.windows import paste
+
+_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+
+WindowLogits = Callable[[Array, Array, Array], Array]
+"""Maps windows (n, wh, ww, 3), offsets (n, 2) and source image indices (n,) to logits."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Preprocessing:
+    """How a photo becomes an input: resize to `size / crop_fraction`, then crop the centre."""
+
+    size: tuple[int, int] = (224, 224)
+    crop_fraction: float = 0.875
+    interpolation: str = "bilinear"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", tuple(self.size))
+        if self.interpolation not in _INTERPOLATIONS or not 0 < self.crop_fraction <= 1:
+            raise ValueError(
+                f"got interpolation {self.interpolation!r} and crop fraction {self.crop_fraction}; "
+                f"give one of {', '.join(_INTERPOLATIONS)}, and a fraction in (0, 1]"
+            )
+
+
+@pytree
+class Classifier:
+    """A pytree, so that weights enter jitted functions as arguments, not as constants.
+
+    Attributes:
+        forward: Maps a batch of images to logits, normalisation included.
+        class_names: One for each logit. Commas separate synonyms.
+        preprocessing: Used by `load_images`.
+    """
+
+    forward: Partial
+    class_names: tuple[str, ...] = static()
+    preprocessing: Preprocessing = static()
+
+    @staticmethod
+    def from_function(
+        function: Callable[[Array], Array],
+        num_classes: int,
+        class_names: Sequence[str] | None = None,
+        preprocessing: Preprocessing | None = None,
+    ) -> "Classifier":
+        """Wraps any JAX function from (n, h, w, 3) images in [0, 1] to (n, classes) logits.
+
+        Give large weights as `jax.tree_util.Partial(apply, weights)`: weights
+        that `function` closes over are compiled in as constants.
+        """
+        names = tuple(map(str, range(num_classes) if class_names is None else class_names))
+        if len(names) != num_classes or num_classes < 2:
+            raise ValueError(
+                f"got num_classes={num_classes} and {len(names)} class names; "
+                "give one name for each of at least two classes"
+            )
+        forward = function if isinstance(function, Partial) else Partial(function)
+        return Classifier(forward, names, preprocessing or Preprocessing())
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
+
+    def __call__(self, images: Float[ArrayLike, "n h w 3"]) -> Float[Array, "n classes"]:
+        """Logits, computed in batches of bounded size. Works under `jit` and `grad`."""
+        checked = check_images(images)
+        return _batched_logits(self, checked, default_batch_size(checked.shape[1:3]))
+
+    def logits(self, images: Float[Array, "n h w 3"]) -> Float[Array, "n classes"]:
+        """Logits of one batch, for use inside algorithms."""
+        logits = self.forward(images)
+        if logits.shape != (len(images), self.num_classes):
+            raise ValueError(
+                f"the classifier returned shape {logits.shape} for {len(images)} images; "
+                f"it must return logits of shape {(len(images), self.num_classes)}"
+            )
+        return logits
+
+    def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
+        """Prepares to classify many copies of `images`, each with one window replaced."""
+        return lambda windows, offsets, sources: self.logits(
+            paste(images[sources], windows, offsets)
+        )
+
+    def logits_with(
+        self,
+        images: Float[Array, "n h w 3"],
+        windows: Float[Array, "n wh ww 3"],
+        offsets: Int[Array, "n 2"],
+    ) -> Float[Array, "n classes"]:
+        """Classifies each image with its window replaced; differentiable in `windows` only."""
+        return self.logits(paste(jax.lax.stop_gradient(images), windows, offsets))
+
+    def class_index(self, target: int | str) -> int:
+        """Finds a class by index, by name or by one of its synonyms."""
+        if not isinstance(target, str) or target.strip().lstrip("-").isdecimal():
+            if int(target) != float(target) or not 0 <= int(target) < self.num_classes:
+                raise ValueError(
+                    f"target {target} is not a class; give a name or an index from 0 to "
+                    f"{self.num_classes - 1}"
+                )
+            return int(target)
+        wanted = _plain(target)
+        synonyms = [[_plain(s) for s in name.split(",")] for name in self.class_names]
+        matches = [i for i, name in enumerate(self.class_names) if wanted == _plain(name)]
+        matches = matches or [i for i, names in enumerate(synonyms) if wanted in names]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            options = " or ".join(f"{i} ({self.class_names[i]})" for i in matches)
+            raise ValueError(f"target {target!r} names several classes; give the index: {options}")
+        close = difflib.get_close_matches(wanted, {s for names in synonyms for s in names})
+        hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "give its index"
+        raise ValueError(f"target {target!r} is not one of the model's classes; {hint}")
+
+
+@jax.jit(static_argnums=2)
+def _batched_logits(classifier: Classifier, images: Array, batch_size: int) -> Array:
+    return map_batches(lambda batch: classifier.logits(as_float(batch)), images, batch_size)
+
+
+def top_class(logits: Float[Array, "n classes"]) -> Int[Array, " n"]:
+    """The prediction, or -1 where the logits are not numbers."""
+    return jnp.where(jnp.isnan(logits).any(-1), -1, logits.argmax(-1))
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").casefold().split())
+
+
+def digest(tree: Any) -> str:
+    """The SHA-256 of a pytree's arrays, such as a classifier's weights."""
+    state = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree):
+        state.update(np.ascontiguousarray(leaf).data)
+    return state.hexdigest()

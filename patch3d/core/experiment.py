@@ -1,0 +1,41 @@
+"""What the command line needs from an experiment."""
+
+import abc
+import dataclasses
+from typing import ClassVar
+
+from patch3d.core.report import Findings
+from patch3d.core.runs import Run
+from patch3d.core.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class ExperimentSettings(Settings):
+    """The settings that every experiment has."""
+
+    seed: int = setting(0, "Seeds every random draw.", 0, 2**31 - 1, evaluation=True)
+
+
+class Experiment(abc.ABC):
+    """Constructing one loads and checks its inputs, before anything is compiled or written.
+
+    Attributes:
+        name: The value of `--experiment`.
+        defaults: Its settings, from which its flags derive.
+        inputs: Digests of the files that it read, by name. A run is resumed only on the same.
+    """
+
+    name: ClassVar[str]
+    defaults: ClassVar[Settings]
+    inputs: dict[str, str]
+
+    @abc.abstractmethod
+    def __init__(self, settings: Settings, run: Run) -> None: ...
+
+    @abc.abstractmethod
+    def train(self) -> None:
+        """Trains, resuming if it can, and saves the products in the run directory."""
+
+    @abc.abstractmethod
+    def evaluate(self) -> Findings:
+        """Scores the saved products."""

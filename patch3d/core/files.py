@@ -1,0 +1,37 @@
+"""Reading text files with clear errors, and writing them whole or not at all."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+MAX_TEXT_BYTES = 64 * 2**20
+
+
+def read_text(file: Path) -> str:
+    """Reads UTF-8, with or without the byte-order mark that Windows editors add."""
+    try:
+        if file.stat().st_size > MAX_TEXT_BYTES:
+            raise ValueError(f"{file} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+        return file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{file} is not UTF-8 text; save it with that encoding") from None
+
+
+def read_json(file: Path) -> Any:
+    try:
+        return json.loads(read_text(file))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{file} is not valid JSON: {error}") from None
+
+
+def write_text(file: Path, text: str) -> None:
+    """Replaces `file` in one step, so that an interruption leaves the old one."""
+    partial = file.with_name(file.name + ".partial")
+    partial.write_text(text, encoding="utf-8", newline="")
+    partial.replace(file)
+
+
+def write_json(file: Path, value: Any) -> None:
+    write_text(file, json.dumps(value, indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,136 @@
+"""The command line: `train` and `eval`, for any set of experiments."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+
+from patch3d.core import flags
+from patch3d.core.experiment import Experiment
+from patch3d.core.report import Findings
+from patch3d.core.runs import Run, write_results
+from patch3d.core.settings import Settings
+
+Experiments = Sequence[type[Experiment]]
+
+_USAGE = """\
+train: train an experiment, evaluate it and write a report. The same command resumes a run.
+eval:  evaluate a finished run again; flags override its saved settings.
+
+  --workdir: The run directory.
+  --flagfile: A file of flags, one on each line. Later flags override earlier ones.
+  --preset: A shipped flagfile: {presets}.
+  --experiment: One of {experiments}. Add --help for its flags."""
+
+
+def main(experiments: Experiments, arguments: Sequence[str]) -> int:
+    """Runs `train` or `eval`, as the first argument says, and returns the exit status."""
+    try:
+        command, *rest = arguments or [""]
+        texts = flags.read_arguments(rest if command in _COMMANDS else [])
+        if "help" in texts or command in ("--help", "-h"):
+            print(_help(experiments, texts))
+            return 0
+        if command not in _COMMANDS:
+            raise ValueError(f"got the command {command!r}; give train or eval, or --help")
+        if not texts.get("workdir"):
+            raise ValueError("--workdir is missing; give the run's folder, as in --workdir=runs/a")
+        _cache_compilations()
+        return _COMMANDS[command](experiments, Run(texts.pop("workdir")), texts)
+    except (ValueError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted; the same command resumes from the last checkpoint", file=sys.stderr)
+        return 130
+
+
+def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
+    name = texts.pop("experiment", None)
+    if run.started:
+        record = run.record()
+        run.check_unchanged("settings", record, {"experiment": name or record["experiment"]})
+        kind = _find(experiments, record["experiment"])
+        saved = kind.defaults.updated(record["settings"])
+        settings = flags.apply(kind.defaults, texts) if name or texts else saved
+        run.check_unchanged("settings", saved.values(), settings.values())
+        if run.finished:
+            print(f"This run is finished, and stays as it is: {run.folder / 'report.html'}")
+            return 0
+    else:
+        run.check_free()
+        kind = _find(experiments, name)
+        settings = flags.apply(kind.defaults, texts)
+    experiment = kind(settings, run)
+    with run.locked():
+        run.begin(kind.name, settings.values(), experiment.inputs)
+        experiment.train()
+        _publish(run.folder, experiment, settings, experiment.evaluate())
+    return 0
+
+
+def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
+    record = run.record()
+    run.check_unchanged(
+        "settings", record, {"experiment": texts.pop("experiment", record["experiment"])}
+    )
+    if not run.finished:
+        raise ValueError(f"the run in {run.folder} is unfinished; resume it with train.py")
+    kind = _find(experiments, record["experiment"])
+    saved = kind.defaults.updated(record["settings"])
+    settings = flags.apply(saved, texts)
+    for name, declared in settings.declared().items():
+        if declared.value != saved.values()[name] and not declared.rule.evaluation:
+            raise ValueError(
+                f"--{name} is fixed by training; train in a new --workdir to change it"
+            )
+    experiment = kind(settings, run)
+    with run.locked():
+        findings = experiment.evaluate()
+        _publish(run.new_evaluation(), experiment, settings, findings)
+        if run.is_extended_by(findings.metrics):
+            write_results(run.folder, kind.name, settings.values(), experiment.inputs, findings)
+            print(f"The new figures were also added to {run.folder / 'results.json'}")
+    return 0
+
+
+_COMMANDS = {"train": _train, "eval": _evaluate}
+
+
+def _publish(folder: Path, experiment: Experiment, settings: Settings, findings: Findings) -> None:
+    write_results(folder, experiment.name, settings.values(), experiment.inputs, findings)
+    print(findings.title)
+    for name, value in findings.summary.items():
+        print(f"  {name}: {value}")
+    for warning in findings.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(f"Report: {folder / 'report.html'}")
+
+
+def _find(experiments: Experiments, name: str | None) -> type[Experiment]:
+    by_name = {kind.name: kind for kind in experiments}
+    if name is None:
+        raise ValueError(f"give --flagfile, --preset or --experiment ({', '.join(by_name)})")
+    if name not in by_name:
+        raise ValueError(
+            f"this command has no experiment {name!r}, only {', '.join(by_name)}; "
+            "train.py and `python -m artifact_design` have them all"
+        )
+    return by_name[name]
+
+
+def _help(experiments: Experiments, texts: dict[str, str]) -> str:
+    presets = ", ".join(sorted(file.stem for file in flags.PRESETS.glob("*.flags")))
+    text = _USAGE.format(presets=presets, experiments=", ".join(e.name for e in experiments))
+    name, run = texts.get("experiment"), Run(texts.get("workdir", "."))
+    name = name or (run.record()["experiment"] if run.started else None)
+    return f"{text}\n{flags.describe(_find(experiments, name).defaults)}" if name else text
+
+
+def _cache_compilations() -> None:
+    """Lets a second run skip compiling, unless the user has set up JAX's cache already."""
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "patch3d"
+        jax.config.update("jax_compilation_cache_dir", str(cache))

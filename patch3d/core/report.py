@@ -1,0 +1,77 @@
+"""What an evaluation found, and writing it as results, records and a self-contained page."""
+
+import base64
+import csv
+import dataclasses
+import io
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from patch3d.core.files import write_text
+
+
+@dataclasses.dataclass(frozen=True)
+class Figure:
+    """A PNG, shown in the report and saved as `figures/<name>.png`."""
+
+    name: str
+    caption: str
+    png: bytes
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """An evaluation's output.
+
+    Attributes:
+        title: The report's heading.
+        metrics: For `results.json`.
+        summary: The headline figures by name, for the report and the terminal.
+        sections: Paragraphs, tables and figures under each heading.
+        records: Per-image tables by name, each saved as `<name>.csv`.
+        warnings: Reasons to doubt the figures.
+    """
+
+    title: str
+    metrics: dict[str, Any]
+    summary: Mapping[str, str]
+    sections: Mapping[str, Sequence[str | Table | Figure]]
+    records: Mapping[str, Table]
+    warnings: Sequence[str] = ()
+
+
+def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]) -> None:
+    """Writes the figures, the records and `report.html`, which ends with `provenance`."""
+    (folder / "figures").mkdir(parents=True, exist_ok=True)
+    for blocks in findings.sections.values():
+        for figure in (block for block in blocks if isinstance(block, Figure)):
+            (folder / "figures" / f"{figure.name}.png").write_bytes(figure.png)
+    for name, table in findings.records.items():
+        write_csv(folder / f"{name}.csv", table)
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    template = (resources.files("patch3d.core") / "report.html.jinja").read_text("utf-8")
+    page = environment.from_string(template).render(findings=findings, provenance=provenance)
+    write_text(folder / "report.html", page)
+
+
+def write_csv(file: Path, table: Table) -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_formula else cell
+
+    text = io.StringIO()
+    csv.writer(text).writerows(map(inert, row) for row in [table.header, *table.rows])
+    write_text(file, text.getvalue())

@@ -1,0 +1,180 @@
+"""A run directory: its settings, checkpoints and results."""
+
+import contextlib
+import json
+import platform
+import time
+from collections.abc import Callable, Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from patch3d.core.files import read_json, write_json
+from patch3d.core.report import Findings, write_report
+from patch3d.core.version import __version__
+
+FORMAT_VERSION = 1
+CHECKPOINT_SECONDS = 30.0
+_CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
+_LOCK = ".lock"
+
+State = TypeVar("State")
+
+
+def progress_bar(name: str, total: int, unit: str, done: int = 0) -> tqdm:
+    """A bar on standard error, with the time left."""
+    return tqdm(desc=name, total=total, initial=done, unit=unit, mininterval=1, dynamic_ncols=True)
+
+
+class Run:
+    """One experiment's folder. Nothing is written until `begin`."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser().resolve()  # Orbax takes absolute paths only.
+
+    @property
+    def started(self) -> bool:
+        return (self.folder / "run.json").exists()
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "results.json").exists()
+
+    def record(self) -> dict[str, Any]:
+        """The experiment, settings and input digests that the run began with."""
+        if not self.started:
+            raise ValueError(f"{self.folder} holds no run; give the --workdir of train.py")
+        record = read_json(self.folder / "run.json")
+        if record.get("format_version") != FORMAT_VERSION:
+            raise ValueError(
+                f"{self.folder} has format version {record.get('format_version')}, and this "
+                f"release reads version {FORMAT_VERSION}; upgrade the package"
+            )
+        return record
+
+    def check_free(self) -> None:
+        """Refuses a folder that holds someone's files, which a new run could overwrite."""
+        leftovers = {_LOCK, "run.json.partial", ".DS_Store"}
+        if self.folder.exists() and (
+            not self.folder.is_dir() or any(f.name not in leftovers for f in self.folder.iterdir())
+        ):
+            raise ValueError(f"{self.folder} is neither empty nor a run; choose another --workdir")
+
+    def check_unchanged(self, part: str, saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        """Refuses to go on if any value differs, naming each."""
+        changes = [
+            f"{name} was {saved.get(name)}, now {value}"
+            for name, value in now.items()
+            if _as_stored(saved.get(name)) != _as_stored(value)
+        ]
+        if changes:
+            raise ValueError(
+                f"{self.folder} holds a run with other {part} ({'; '.join(changes)}); "
+                "restore them, or choose another --workdir"
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes from writing to the run."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.folder / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise ValueError(f"another process is using {self.folder}; wait for it") from None
+        with lock:
+            yield
+
+    def begin(
+        self, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
+    ) -> None:
+        """Records a new run, or checks that a resumed one has the same settings and inputs."""
+        if self.started:
+            self.check_unchanged("inputs", self.record()["inputs"], inputs)
+        else:
+            write_json(self.folder / "run.json", _header(experiment, settings, inputs))
+
+    def train(
+        self, name: str, state: State, advance: Callable[[State, int], State], steps: int
+    ) -> State:
+        """Advances `state` until `state.step == steps`, from the last checkpoint if there is one."""
+        import orbax.checkpoint as ocp  # Slow to import, and not needed to evaluate.
+
+        options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)
+        with ocp.CheckpointManager(self.folder / "checkpoints" / name, options=options) as manager:
+            done = manager.latest_step() or 0
+            if done:
+                restored = manager.restore(done, args=ocp.args.StandardRestore(state))
+                state = jax.tree.map(lambda leaf: jax.numpy.asarray(np.asarray(leaf)), restored)
+            chunk, saved_at = 1, time.monotonic()
+            with progress_bar(name, steps, "step", done) as bar:
+                while done < steps:
+                    chunk, began = min(chunk, steps - done), time.monotonic()
+                    state = jax.block_until_ready(advance(state, chunk))
+                    done, now = done + chunk, time.monotonic()
+                    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+                        raise ValueError(
+                            f"training diverged before step {done}; "
+                            "lower --learning_rate in a new --workdir"
+                        )
+                    bar.update(chunk)
+                    if done == steps or now - saved_at >= CHECKPOINT_SECONDS:
+                        manager.save(done, args=ocp.args.StandardSave(state))
+                        saved_at = now
+                    chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / (now - began))))
+        return state
+
+    def new_evaluation(self) -> Path:
+        """An unused folder for a further evaluation."""
+        taken = (self.folder / "evaluations").glob("*")
+        number = max((int(f.name) for f in taken if f.name.isdecimal()), default=0) + 1
+        return self.folder / "evaluations" / f"{number:03}"
+
+    def is_extended_by(self, metrics: Mapping[str, Any]) -> bool:
+        """Whether `metrics` repeats every one of the run's own figures, and adds some."""
+
+        def holds(new: Any, old: Any) -> bool:
+            if isinstance(new, dict) and isinstance(old, dict):
+                return all(key in new and holds(new[key], old[key]) for key in old)
+            return new == old
+
+        old, new = read_json(self.folder / "results.json")["metrics"], _as_stored(metrics)
+        return new != old and holds(new, old)
+
+
+def write_results(
+    folder: Path,
+    experiment: str,
+    settings: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    findings: Findings,
+) -> None:
+    """Writes the report, then `results.json`, whose presence marks the work as finished."""
+    header = _header(experiment, settings, inputs)
+    write_report(folder, findings, {k: header[k] for k in ("settings", "inputs", "versions")})
+    results = header | {"metrics": findings.metrics, "warnings": list(findings.warnings)}
+    write_json(folder / "results.json", results)
+
+
+def _as_stored(value: Any) -> Any:
+    return json.loads(json.dumps(value))
+
+
+def _header(
+    experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
+) -> dict[str, Any]:
+    packages = ("jax", "jaxlib", "flax", "optax", "dm-pix", "numpy", "pillow", "orbax-checkpoint")
+    versions = {"python": platform.python_version(), "patch3d": __version__}
+    versions |= {name: metadata.version(name) for name in packages}
+    versions["device"] = jax.devices()[0].device_kind
+    return {
+        "format_version": FORMAT_VERSION,
+        "experiment": experiment,
+        "settings": dict(settings),
+        "inputs": dict(inputs),
+        "versions": versions,
+    }

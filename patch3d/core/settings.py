@@ -1,0 +1,124 @@
+"""Settings: frozen dataclasses that check themselves, and from which flags derive."""
+
+import dataclasses
+import math
+import numbers
+import os
+import typing
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+Range = tuple[float, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """What a setting means and which values it takes.
+
+    Attributes:
+        help: One sentence for `--help`.
+        low, high: Inclusive limits.
+        choices: The allowed values, if they are few.
+        evaluation: It can be changed when a finished run is evaluated again.
+        path: It may name a file, which a run then records by its absolute path.
+    """
+
+    help: str
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+    evaluation: bool = False
+    path: bool = False
+
+
+def setting(default: Any, help: str, *limits: float, **rule: Any) -> Any:
+    """Declares a field of `Settings`; the other arguments are `Rule`'s."""
+    bounds = dict(zip(("low", "high"), limits, strict=False))
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, **bounds, **rule)})
+
+
+class Declared(typing.NamedTuple):
+    name: str
+    kind: Any  # int, float, str or Range
+    optional: bool
+    rule: Rule
+    value: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """Fields are `setting`s, or further `Settings` whose names join the same flat namespace."""
+
+    def __post_init__(self) -> None:
+        for declared in self._own():
+            object.__setattr__(self, declared.name, _checked(declared))
+
+    def _own(self) -> Iterator[Declared]:
+        hints = typing.get_type_hints(type(self))
+        for field in dataclasses.fields(self):
+            if "rule" in field.metadata:
+                kind, options = hints[field.name], typing.get_args(hints[field.name])
+                optional = type(None) in options
+                kind = options[0] if optional else kind
+                value = getattr(self, field.name)
+                yield Declared(field.name, kind, optional, field.metadata["rule"], value)
+
+    def _groups(self) -> dict[str, "Settings"]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Settings)}
+
+    def declared(self) -> dict[str, Declared]:
+        """Every setting by name, nested ones included."""
+        found = {declared.name: declared for declared in self._own()}
+        for group in self._groups().values():
+            found |= group.declared()
+        return found
+
+    def values(self) -> dict[str, Any]:
+        return {name: declared.value for name, declared in self.declared().items()}
+
+    def updated(self, values: Mapping[str, Any]) -> Self:
+        """A copy with `values` set, wherever they are nested."""
+        unknown = values.keys() - self.declared().keys()
+        if unknown:
+            raise ValueError(
+                f"unknown setting {min(unknown)!r}; the settings are {', '.join(self.declared())}"
+            )
+        changes = {d.name: values[d.name] for d in self._own() if d.name in values}
+        for name, group in self._groups().items():
+            changes[name] = group.updated({k: values[k] for k in group.declared() if k in values})
+        return dataclasses.replace(self, **changes)
+
+
+def _checked(declared: Declared) -> Any:
+    name, kind, optional, rule, value = declared
+    if value is None and optional:
+        return None
+    if kind is str:
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        if not isinstance(value, str) or not value or (rule.choices and value not in rule.choices):
+            wanted = f"one of {', '.join(rule.choices)}" if rule.choices else "a value"
+            raise ValueError(f"{name} is {value!r}; give {wanted}")
+        return value
+    if kind != Range:
+        return _number(name, value, kind, rule)
+    ends = (value, value) if isinstance(value, numbers.Real) else tuple(value)
+    if len(ends) != 2:
+        raise ValueError(f"{name} is {value!r}; give the two ends of a range")
+    low, high = (_number(name, end, float, rule) for end in ends)
+    if low > high:
+        raise ValueError(
+            f"{name} range ({low:g}, {high:g}) is reversed; "
+            f"give the smaller end first, as in {high:g},{low:g}"
+        )
+    return low, high
+
+
+def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
+    value = value.item() if hasattr(value, "item") else value
+    if not isinstance(value, numbers.Real) or not math.isfinite(value) or kind(value) != value:
+        raise ValueError(
+            f"{name} is {value!r}; give a {'whole' if kind is int else 'finite'} number"
+        )
+    if not rule.low <= float(value) <= rule.high:
+        raise ValueError(f"{name} is {value}; give a value from {rule.low} to {rule.high}")
+    return kind(value)

@@ -1,0 +1,126 @@
+"""The perspective warp, for patches, signs and geometric augmentation.
+
+Pixel (row, col) covers the unit square whose centre is at x = col + 0.5,
+y = row + 0.5. Homographies act on (x, y, 1) and are applied by scalar
+arithmetic: accelerators round matrix products to a fraction of a pixel or worse.
+"""
+
+import itertools
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Homography = Float[Array, "3 3"]
+_Taps = list[tuple[Array, Array]]  # Along one axis: a texel index and its weight, for each tap.
+
+_SUBSAMPLES = 2  # Per axis, in each pixel; they let the filter follow a slanted footprint.
+
+
+def compose(outer: Homography, inner: Homography) -> Homography:
+    """The matrix product, at full precision on every device."""
+    return (outer[:, :, None] * inner[None]).sum(1)
+
+
+def _source(matrix: Homography, x: Array, y: Array) -> tuple[Array, Array, Array]:
+    """Where (x, y) comes from, and the homogeneous weight, positive in front of the camera."""
+    u, v, w = (row[0] * x + row[1] * y + row[2] for row in matrix)
+    safe = jnp.where(w > 1e-12, w, 1.0)
+    return u / safe, v / safe, jnp.where(w > 1e-12, w, 0.0)
+
+
+def _blend(texture: Array, rows: _Taps, cols: _Taps) -> Array:
+    flat, width = texture.reshape(-1, texture.shape[-1]), texture.shape[1]
+    terms = [
+        flat.at[row * width + col].get(mode="promise_in_bounds") * (down * across)[..., None]
+        for (row, down), (col, across) in itertools.product(rows, cols)
+    ]
+    return sum(terms[1:], terms[0])
+
+
+def resample(image: Float[Array, "h w c"], source_from_image: Homography) -> Float[Array, "h w c"]:
+    """Warps by bilinear interpolation, repeating the edges. For scales near one."""
+
+    def taps(position: Array, length: int) -> _Taps:
+        position = jnp.clip(position - 0.5, 0, length - 1)
+        first = jnp.minimum(position.astype(jnp.int32), max(length - 2, 0))
+        return [
+            (first, first + 1 - position),
+            (jnp.minimum(first + 1, length - 1), position - first),
+        ]
+
+    height, width, _ = image.shape
+    u, v, _ = _source(source_from_image, jnp.arange(width) + 0.5, jnp.arange(height)[:, None] + 0.5)
+    return _blend(image, taps(v, height), taps(u, width))
+
+
+def _pyramid(texture: Array, axis: int) -> Array:
+    """The texture along `axis`, followed by its means over 2, 4, 8... texels."""
+    length, levels = texture.shape[axis], []
+    texture = jnp.moveaxis(texture, axis, 0)
+    counts = np.ones(length, np.float32)
+    for _ in _level_starts(length):
+        levels.append(texture / counts[:, None, None])
+        odd = len(texture) % 2
+        texture = jnp.pad(texture, [(0, odd), (0, 0), (0, 0)])
+        texture, counts = texture[::2] + texture[1::2], np.pad(counts, (0, odd))
+        counts = counts[::2] + counts[1::2]
+    return jnp.moveaxis(jnp.concatenate(levels), 0, axis)
+
+
+def _level_starts(length: int) -> np.ndarray:
+    sizes = [math.ceil(length / 2**level) for level in range(max((length - 1).bit_length(), 1))]
+    return np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+
+
+def _box_taps(centre: Array, extent: Array, length: int) -> _Taps:
+    """Integrates a box exactly, at the finest pyramid level where it meets three cells at most."""
+    starts = _level_starts(length)
+    extent = jnp.maximum(extent, 1e-2)
+    low, high = (jnp.clip(centre + side * extent / 2, 0, length) for side in (-1, 1))
+    level = jnp.clip(jnp.ceil(jnp.log2(extent / 2)), 0, len(starts) - 1).astype(jnp.int32)
+    cell = 1 << level
+    first, last = (low / cell).astype(jnp.int32), (length - 1) >> level
+    # Dividing by the rounded ends, not by `extent`, makes the weights of a box inside sum to one.
+    size = jnp.maximum((centre + extent / 2) - (centre - extent / 2), extent / 2)
+    taps = []
+    for index in (first, first + 1, first + 2):
+        overlap = jnp.minimum(high, (index + 1) * cell) - jnp.maximum(low, index * cell)
+        taps.append((jnp.asarray(starts)[level] + jnp.minimum(index, last), overlap.clip(0) / size))
+    return taps
+
+
+def project(
+    texture: Float[Array, "th tw c"],
+    texture_from_image: Homography,
+    shape: tuple[int, ...],
+    offset: Array | tuple[int, int] = (0, 0),
+) -> tuple[Float[Array, "h w c"], Float[Array, "h w 1"]]:
+    """Draws a texture with anti-aliasing: each pixel is the mean of the texels that it sees.
+
+    Args:
+        texture: Any channels. The result is linear in them.
+        texture_from_image: Points with a negative homogeneous weight are not drawn.
+        shape: The height and width of the window to draw.
+        offset: The window's first row and column in the image.
+
+    Returns:
+        The texture multiplied by its coverage of each pixel, and that coverage.
+    """
+    matrix = texture_from_image
+    steps = (np.arange(_SUBSAMPLES, dtype=np.float32) + 0.5) / _SUBSAMPLES
+    y = offset[0] + jnp.arange(shape[0])[:, None] + steps[:, None, None, None]
+    x = offset[1] + jnp.arange(shape[1]) + steps[:, None, None]
+    u, v, w = _source(matrix, x, y)
+
+    def taps(position: Array, row: Array, length: int) -> _Taps:
+        slopes = (row[k] - position * matrix[2, k] for k in (0, 1))
+        squared = sum(slope**2 for slope in slopes) + 1e-30
+        return _box_taps(position, jnp.sqrt(squared) / jnp.where(w > 0, w * _SUBSAMPLES, 1), length)
+
+    rows = [(i, jnp.where(w > 0, weight, 0)) for i, weight in taps(v, matrix[1], texture.shape[0])]
+    cols = taps(u, matrix[0], texture.shape[1])
+    color = _blend(_pyramid(_pyramid(texture, 0), 1), rows, cols)
+    coverage = jnp.multiply(sum(t[1] for t in rows), sum(t[1] for t in cols))
+    return color.mean((0, 1)), coverage.mean((0, 1))[..., None]

@@ -1,0 +1,72 @@
+"""Choosing disjoint training and test photos."""
+
+import hashlib
+import importlib.util
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from patch3d.core.images import list_images
+
+# Real photographs in scikit-image's wheel, each public domain or CC0; no two show one scene.
+_SHIPPED = (
+    "astronaut.png",
+    "brick.png",
+    "camera.png",
+    "chelsea.png",
+    "clock_motion.png",
+    "coffee.png",
+    "coins.png",
+    "grass.png",
+    "gravel.png",
+    "hubble_deep_field.jpg",
+    "motorcycle_left.png",
+    "rocket.jpg",
+)
+
+Chosen = dict[str, Path]
+"""Files by the SHA-256 of their bytes, so that a copy under another name is the same photo."""
+
+
+def photo_files(folder: str | None) -> list[Path]:
+    """The photos under `folder` or, without one, the few that scikit-image ships."""
+    if folder is not None:
+        return list_images(folder)
+    package = importlib.util.find_spec("skimage")
+    if package is None or package.origin is None:
+        raise ValueError("scikit-image is not installed; install it, or give --images")
+    return [Path(package.origin).parent / "data" / name for name in _SHIPPED]
+
+
+def _distinct(
+    files: list[Path], seed: int, used: Collection[str], most: int
+) -> Iterator[tuple[str, Path]]:
+    seen = set(used)
+    for index in np.random.default_rng(seed).permutation(len(files)):
+        if len(seen) - len(used) == most:
+            return
+        with files[index].open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        if digest not in seen:
+            seen.add(digest)
+            yield digest, files[index]
+
+
+def split(files: list[Path], seed: int, train: int, test: int) -> tuple[Chosen, Chosen]:
+    """At most `train` and `test` photos. The test set takes no more than a third of a folder."""
+    chosen = list(_distinct(files, seed, (), max(train + test, 3 * test)))
+    if len(chosen) < 2:
+        raise ValueError(
+            "there is only one distinct photo; give at least two, to train and to test"
+        )
+    test = min(test, max(len(chosen) // 3, 1))
+    return dict(chosen[test : test + train]), dict(chosen[:test])
+
+
+def held_out(files: list[Path], seed: int, trained_on: Collection[str], test: int) -> Chosen:
+    """At most `test` photos, none of which a patch was trained on."""
+    chosen = dict(_distinct(files, seed, trained_on, test))
+    if not chosen:
+        raise ValueError("the patch was trained on every one of these photos; give other --images")
+    return chosen

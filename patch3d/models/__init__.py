@@ -1,0 +1,1 @@
+"""Architectures, the ways to evaluate them, and their weights."""

@@ -1,0 +1,84 @@
+"""Each architecture, written once over a few layer operations.
+
+Layer names are torchvision's, so its weights load without a table of renames.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Layers(Protocol[T]):
+    """The operations that an architecture may use on its feature maps `T`."""
+
+    def conv(self, x: T, name: str, norm: str, features: int, size: int, stride: int = 1) -> T:
+        """Convolution `name`, zero-padded by `size // 2`, then batch norm `norm`."""
+
+    def relu(self, x: T) -> T:
+        """The rectifier."""
+
+    def add(self, x: T, y: T) -> T:
+        """The sum of a residual branch `x` and its shortcut `y`."""
+
+    def max_pool(self, x: T, size: int, stride: int) -> T:
+        """Max pooling, padded by `size // 2`."""
+
+    def average(self, x: T) -> T:
+        """The mean over all positions."""
+
+    def dense(self, x: T, name: str, features: int) -> T:
+        """An affine map of the flattened input."""
+
+
+Architecture = Callable[[Layers[Any], Any, int], Any]
+
+
+def _basic(layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
+    x = layers.relu(layers.conv(x, f"{name}.conv1", f"{name}.bn1", features, 3, stride))
+    return layers.conv(x, f"{name}.conv2", f"{name}.bn2", features, 3)
+
+
+def _bottleneck(layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
+    x = layers.relu(layers.conv(x, f"{name}.conv1", f"{name}.bn1", features // 4, 1))
+    x = layers.relu(layers.conv(x, f"{name}.conv2", f"{name}.bn2", features // 4, 3, stride))
+    return layers.conv(x, f"{name}.conv3", f"{name}.bn3", features, 1)
+
+
+def resnet(
+    layers: Layers[T],
+    x: T,
+    num_classes: int,
+    *,
+    branch: Callable[[Layers[T], T, str, int, int], T],
+    depths: tuple[int, ...],
+    width: int,
+) -> T:
+    """ResNet v1.5 (He et al., 2016) with the ImageNet stem."""
+    channels = 64
+    x = layers.max_pool(layers.relu(layers.conv(x, "conv1", "bn1", channels, 7, 2)), 3, 2)
+    for stage, depth in enumerate(depths):
+        for block in range(depth):
+            name, features = f"layer{stage + 1}.{block}", width * 2**stage
+            stride = 2 if stage > 0 and block == 0 else 1
+            residual = branch(layers, x, name, features, stride)
+            if features != channels:
+                shortcut = f"{name}.downsample"
+                x = layers.conv(x, f"{shortcut}.0", f"{shortcut}.1", features, 1, stride)
+            x, channels = layers.relu(layers.add(residual, x)), features
+    return layers.dense(layers.average(x), "fc", num_classes)
+
+
+def small_cnn(layers: Layers[T], x: T, num_classes: int) -> T:
+    """Three strided convolutions and a hidden layer: trains adversarially on a CPU."""
+    for index, (features, size) in enumerate([(16, 5), (32, 3), (64, 3)], start=1):
+        x = layers.relu(layers.conv(x, f"conv{index}", f"bn{index}", features, size, 2))
+    return layers.dense(layers.relu(layers.dense(x, "hidden", 128)), "fc", num_classes)
+
+
+ARCHITECTURES: dict[str, Architecture] = {
+    "resnet18": partial(resnet, branch=_basic, depths=(2, 2, 2, 2), width=64),
+    "resnet50": partial(resnet, branch=_bottleneck, depths=(3, 4, 6, 3), width=256),
+    "small_cnn": small_cnn,
+}

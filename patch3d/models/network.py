@@ -1,0 +1,89 @@
+"""Classifiers of the built-in architectures, on the fast path."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, Int
+
+from patch3d.core.classifier import Classifier, Preprocessing, WindowLogits
+from patch3d.core.pytree import pytree, static
+from patch3d.core.windows import paste
+from patch3d.models.architectures import ARCHITECTURES, Layers
+from patch3d.models.folded import Folded, Variables, Weights, fold
+from patch3d.models.windowed import Recording, Window, Windowed
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """Everything about a model but its weights. The defaults are torchvision's for ImageNet."""
+
+    architecture: str
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing = Preprocessing()
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def __post_init__(self) -> None:
+        if self.architecture not in ARCHITECTURES:
+            raise ValueError(
+                f"architecture {self.architecture!r} is not built in; "
+                f"choose one of {', '.join(ARCHITECTURES)}"
+            )
+
+    def normalize(self, images: Array) -> Array:
+        return (images - jnp.array(self.mean, images.dtype)) / jnp.array(self.std, images.dtype)
+
+    def run(self, layers: Layers, normalized: Array | Window) -> Array:
+        """The architecture's logits under the given layer operations."""
+        return ARCHITECTURES[self.architecture](layers, normalized, len(self.class_names))
+
+
+@pytree
+class FoldedModel:
+    """Folded weights with their description: a function from images to logits."""
+
+    weights: Weights
+    spec: ModelSpec = static()
+
+    def __call__(self, images: Array) -> Array:
+        return self.spec.run(Folded(self.weights), self.spec.normalize(images))
+
+
+@pytree
+class Network(Classifier):
+    """A classifier that recomputes only the activations that a window changes."""
+
+    @staticmethod
+    def from_variables(spec: ModelSpec, variables: Variables) -> "Network":
+        """The inference-mode classifier of trainable variables."""
+        weights = fold(ARCHITECTURES[spec.architecture], variables, len(spec.class_names))
+        forward = Partial(FoldedModel.__call__, FoldedModel(weights, spec))
+        return Network(forward, spec.class_names, spec.preprocessing)
+
+    def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
+        return self._windowed(images, replay=False)
+
+    def logits_with(
+        self,
+        images: Float[Array, "n h w 3"],
+        windows: Float[Array, "n wh ww 3"],
+        offsets: Int[Array, "n 2"],
+    ) -> Float[Array, "n classes"]:
+        # An image seen once is cheapest with a dense forward and a windowed backward pass.
+        edited = jax.lax.stop_gradient(paste(images, windows, offsets))
+        return self._windowed(edited, replay=True)(windows, offsets, jnp.arange(len(images)))
+
+    def _windowed(self, images: Array, replay: bool) -> WindowLogits:
+        model: FoldedModel = self.forward.args[0]
+        recording, normalized = Recording(model.weights), model.spec.normalize(images)
+        model.spec.run(recording, normalized)
+
+        def logits(windows: Array, offsets: Array, sources: Array) -> Array:
+            layers = Windowed(model.weights, recording.maps, sources, replay)
+            return model.spec.run(
+                layers, Window(model.spec.normalize(windows), offsets, normalized)
+            )
+
+        return logits

@@ -1,0 +1,152 @@
+"""Inference on images that differ from known ones only inside a window.
+
+A small edit changes a small window of each early feature map. These layer
+operations carry only that window, take its surroundings from a recorded pass,
+and go dense once the window fills the map.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from patch3d.core.windows import crop, paste
+from patch3d.models.conv import conv
+from patch3d.models.pool import max_pool
+from patch3d.models.folded import Folded, Weights
+
+
+class Recording(Folded):
+    """Dense inference that lists every map. Under `jit`, unused ones are not kept."""
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights)
+        self.maps: list[Array] = []
+
+    def _keep(self, x: Array) -> Array:
+        self.maps.append(x)
+        return x
+
+    def conv(self, *args: Any, **kwargs: Any) -> Array:
+        return self._keep(super().conv(*args, **kwargs))
+
+    def relu(self, x: Array) -> Array:
+        return self._keep(super().relu(x))
+
+    def add(self, x: Array, y: Array) -> Array:
+        return self._keep(super().add(x, y))
+
+    def max_pool(self, x: Array, size: int, stride: int) -> Array:
+        return self._keep(super().max_pool(x, size, stride))
+
+
+class Window(NamedTuple):
+    """Feature maps that equal `recorded` except for `values` at `offsets` (row, column)."""
+
+    values: Float[Array, "n wh ww c"]
+    offsets: Int[Array, "n 2"]
+    recorded: Float[Array, "m h w c"]
+
+    @property
+    def fills_map(self) -> bool:
+        return self.values.shape[1:3] == self.recorded.shape[1:3]
+
+
+@jax.custom_jvp
+def _known(value: Array, expression: Array) -> Array:
+    """`value`, with the derivative of `expression`, whose own value is then never computed."""
+    return value
+
+
+_known.defjvp(lambda primals, tangents: (primals[0], tangents[1]))
+
+
+class Windowed:
+    """Layer operations on `Window`s, beside the maps of a `Recording`.
+
+    Args:
+        weights: Folded weights.
+        maps: The recorded maps of `m` images.
+        sources: For each window, the image that it lies in.
+        replay: The recorded images already hold the windows. Values then come
+            from the recording, and only the derivatives are computed here.
+    """
+
+    def __init__(
+        self, weights: Weights, maps: list[Array], sources: Int[Array, " n"], replay: bool
+    ) -> None:
+        self.weights, self.sources, self.replay = weights, sources, replay
+        self.maps: Iterator[Array] = iter(maps)
+
+    def conv(
+        self, x: Window, name: str, norm: str, features: int, size: int, stride: int = 1
+    ) -> Window:
+        kernel, bias = self.weights[name]
+        return self._slide(x, size, stride, 0.0, lambda y, pad: conv(y, kernel, stride, pad) + bias)
+
+    def max_pool(self, x: Window, size: int, stride: int) -> Window:
+        return self._slide(x, size, stride, -jnp.inf, lambda y, pad: max_pool(y, size, stride, pad))
+
+    def relu(self, x: Window | Array) -> Window | Array:
+        if not isinstance(x, Window):
+            return jax.nn.relu(x)
+        return self._window(jax.nn.relu(x.values), x.offsets, next(self.maps))
+
+    def add(self, x: Window, y: Window) -> Window:
+        # The branch sees at least what its shortcut sees, so every change lies in its window.
+        shortcut = self._region(y, x.offsets, x.values.shape[1:3])
+        return self._window(x.values + shortcut, x.offsets, next(self.maps))
+
+    def average(self, x: Window) -> Array:
+        return self._whole(x).mean((1, 2))
+
+    def dense(self, x: Window | Array, name: str, features: int) -> Array:
+        maps = self._whole(x) if isinstance(x, Window) else x
+        return Folded(self.weights).dense(maps, name, features)
+
+    def _whole(self, x: Window) -> Array:
+        return self._region(x, jnp.zeros_like(x.offsets), x.recorded.shape[1:3])
+
+    def _window(self, values: Array, offsets: Array, recorded: Array) -> Window:
+        window = Window(values, offsets, recorded)
+        if not self.replay:
+            return window
+        if not window.fills_map:
+            recorded = crop(recorded, self.sources, offsets, values.shape[1:3])
+        return window._replace(values=_known(recorded, values))
+
+    def _region(
+        self, x: Window, starts: Array, shape: tuple[int, ...], pad: int = 0, fill: float = 0.0
+    ) -> Array:
+        """Cuts `shape` at `starts` out of the edited maps, padded by `pad` with `fill`."""
+        if x.fills_map and pad == 0 and shape == x.values.shape[1:3]:
+            return x.values
+        pads = [(0, 0), (pad, pad), (pad, pad), (0, 0)]
+        around = crop(jnp.pad(x.recorded, pads, constant_values=fill), self.sources, starts, shape)
+        return paste(around, x.values, x.offsets + pad - starts)
+
+    def _slide(
+        self, x: Window, size: int, stride: int, fill: float, apply: Callable[[Array, int], Array]
+    ) -> Window:
+        """Applies a sliding operation to the outputs whose receptive field meets the window."""
+        recorded, pad = next(self.maps), size // 2
+        if size == stride == 1:
+            return self._window(apply(x.values, 0), x.offsets, recorded)
+        full = recorded.shape[1:3]
+        shape = tuple(
+            min((length + size - 2) // stride + 1, limit)
+            for length, limit in zip(x.values.shape[1:3], full, strict=True)
+        )
+        if shape == full:
+            return self._window(apply(self._whole(x), pad), jnp.zeros_like(x.offsets), recorded)
+        first = -((size - 1 - pad - x.offsets) // stride)
+        offsets = jnp.clip(first, 0, jnp.array(full) - jnp.array(shape))
+        # A stride can step over the window's first or last line; the margin makes room for them.
+        margin = stride - 1
+        rows, cols = ((length - 1) * stride + size + margin for length in shape)
+        inputs = self._region(
+            x, offsets * stride, (rows + margin, cols + margin), pad + margin, fill
+        )
+        return self._window(apply(inputs[:, margin:rows, margin:cols], 0), offsets, recorded)
