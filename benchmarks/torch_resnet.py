@@ -1,6 +1,7 @@
 """ResNets in PyTorch, from a state dict: the benchmarks' baseline and the tests' oracle."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
@@ -21,7 +22,7 @@ class TorchResNet:
         self.state = {k: v.to(dtype) for k, v in safetensors.torch.load_file(file).items()}
         self.mean = torch.tensor([0.485, 0.456, 0.406], dtype=dtype).view(3, 1, 1)
         self.std = torch.tensor([0.229, 0.224, 0.225], dtype=dtype).view(3, 1, 1)
-        self.convs = {}
+        self.convs: dict[str, Any] = {}
         for key, kernel in self.state.items():
             if kernel.ndim == 4:
                 name = key.removesuffix(".weight")
@@ -33,9 +34,9 @@ class TorchResNet:
                     kernel, bias = torch.nn.utils.fuse_conv_bn_weights(
                         kernel, None, mean, var, 1e-5, scale, shift
                     )
-                    bias, statistics = bias.detach(), []
+                    statistics = []
                 kernel = kernel.detach().contiguous(memory_format=torch.channels_last)
-                self.convs[name] = (kernel, bias, statistics)
+                self.convs[name] = (kernel, bias if bias is None else bias.detach(), statistics)
 
     def conv(self, x: Tensor, name: str, stride: int = 1) -> Tensor:
         kernel, bias, statistics = self.convs[name]

@@ -26,8 +26,18 @@ class PatchConfig(Settings):
     steps: int = setting(200, "Optimiser steps.", 1, 10**7)
     batch_size: int = setting(32, "Images in each step.", 1, 2**16)
     learning_rate: float = setting(0.05, "Adam's rate, on the [0, 1] pixel scale.", 1e-9, 1)
+    schedule: str = setting("constant", "How that rate falls.", choices=("constant", "cosine"))
     resolution: int = setting(64, "The patch's side in texels.", 1, 2048)
     side: float = setting(DEFAULT_SIDE, "The patch's side, in the unit of distances.", 1e-6, 1e6)
+
+
+def training_window(
+    poses: PoseRange, camera: Camera, side: float, shape: tuple[int, ...]
+) -> tuple[int, ...]:
+    """The height and width of a window that holds the patch at any pose of the range."""
+    with jax.ensure_compile_time_eval():
+        extents = patch_extents(poses.lattice(camera, side, shape), camera, side, shape)
+    return window_shape(1.02 * np.asarray(extents).max(0), shape)
 
 
 @pytree
@@ -60,15 +70,14 @@ class PatchTrainer:
     @jax.jit
     def advance(self, state: PatchState, steps: int) -> PatchState:
         """Takes `steps` more steps. Draws depend on the step number, never on the chunking."""
-        view = (self.camera, self.config.side, self.images.shape[1:3])
-        with jax.ensure_compile_time_eval():
-            extent = np.max(np.asarray(patch_extents(self.poses.lattice(*view), *view)), 0)
-        window = window_shape(1.02 * extent, view[2])
+        window = training_window(self.poses, self.camera, self.config.side, self.images.shape[1:3])
         return jax.lax.fori_loop(0, steps, lambda _, state: self._step(state, window), state)
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return optax.adam(self.config.learning_rate)
+        config = self.config
+        final = {"constant": 1.0, "cosine": 0.02}[config.schedule]
+        return optax.adam(optax.cosine_decay_schedule(config.learning_rate, config.steps, final))
 
     def _step(self, state: PatchState, window: tuple[int, ...]) -> PatchState:
         config, count, shape = self.config, len(self.images), self.images.shape[1:3]

@@ -24,7 +24,7 @@ def _placed(
     side: float,
     shape: tuple[int, ...],
 ) -> Pose:
-    """Fills in x and y where None: `place` in [-1, 1] spans where a frontal patch fits the frame."""
+    """Fills in x and y where None: `place` in [-1, 1] spans where a frontal patch fits."""
     for axis, (name, pixels) in enumerate([("x", shape[1]), ("y", shape[0])]):
         if values[name] is None:
             room = values["z"] * pixels / 2 / camera.focal_length(shape[1]) - side / 2
@@ -62,7 +62,7 @@ class PoseRange(Settings):
             span = 1.0 if ends is None else ends[1] - ends[0]
             steps = math.ceil(span / 10) if name.endswith("_deg") else int(span > 0)
             fractions.append(np.linspace(0, 1, steps + 1, dtype=np.float32))
-        points = jnp.stack(jnp.meshgrid(*fractions), -1).reshape(-1, len(AXES))
+        points = jnp.asarray(np.stack(np.meshgrid(*fractions), -1).reshape(-1, len(AXES)))
         return self._at(points, camera, side, shape)
 
     def _at(self, fractions: Array, camera: Camera, side: float, shape: tuple[int, ...]) -> Pose:

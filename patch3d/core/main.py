@@ -131,6 +131,6 @@ def _help(experiments: Experiments, texts: dict[str, str]) -> str:
 
 def _cache_compilations() -> None:
     """Lets a second run skip compiling, unless the user has set up JAX's cache already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "patch3d"
         jax.config.update("jax_compilation_cache_dir", str(cache))

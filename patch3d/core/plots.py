@@ -37,12 +37,14 @@ def gallery(
 ) -> bytes:
     """Rows of images in [0, 1]; `titles[i]` stands above row i."""
     png, columns = io.BytesIO(), max(map(len, rows))
-    with _drawing(columns * inches + 0.3, len(rows) * inches + 0.35 * len(titles), png) as figure:
+    with _drawing(
+        columns * inches + 0.3, len(rows) * inches + 0.3 * sum(map(bool, titles)), png
+    ) as figure:
         for (i, j), axes in np.ndenumerate(figure.subplots(len(rows), columns, squeeze=False)):
             axes.set(xticks=[], yticks=[], frame_on=False)
             if j < len(rows[i]):
                 axes.imshow(np.clip(np.asarray(rows[i][j]), 0, 1))
-                if i < len(titles):
+                if i < len(titles) and titles[i]:
                     lines = titles[i][j].splitlines()
                     wrapped = (textwrap.fill(line, int(15 * inches), max_lines=2) for line in lines)
                     axes.set_title("\n".join(wrapped), fontsize=8)

@@ -101,7 +101,7 @@ class Run:
     def train(
         self, name: str, state: State, advance: Callable[[State, int], State], steps: int
     ) -> State:
-        """Advances `state` until `state.step == steps`, from the last checkpoint if there is one."""
+        """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
         import orbax.checkpoint as ocp  # Slow to import, and not needed to evaluate.
 
         options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)

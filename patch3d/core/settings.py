@@ -31,10 +31,9 @@ class Rule:
     path: bool = False
 
 
-def setting(default: Any, help: str, *limits: float, **rule: Any) -> Any:
+def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
     """Declares a field of `Settings`; the other arguments are `Rule`'s."""
-    bounds = dict(zip(("low", "high"), limits, strict=False))
-    return dataclasses.field(default=default, metadata={"rule": Rule(help, **bounds, **rule)})
+    return dataclasses.field(default=default, metadata={"rule": Rule(help, *limits, **rule)})
 
 
 class Declared(typing.NamedTuple):

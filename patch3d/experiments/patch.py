@@ -87,12 +87,10 @@ class PatchExperiment(Experiment):
         )
         self.classifier = load_classifier(settings.model)
         self.target = self.classifier.class_index(settings.target)
+        train: photos.Chosen = {}
         if run.finished:
             trained_on = read_json(run.folder / "training.json")["photos"]
-            train, self.test = (
-                {},
-                photos.held_out(files, settings.seed, trained_on, settings.test_images),
-            )
+            self.test = photos.held_out(files, settings.seed, trained_on, settings.test_images)
         else:
             train, self.test = photos.split(
                 files, settings.seed, settings.train_images, settings.test_images

@@ -119,7 +119,7 @@ def _winograd_backward(
     """The input gradient is a convolution too; transposing the tiling would be far slower."""
     x, kernel = inputs
     _, pullback = jax.vjp(lambda k: _tap_by_tap(x, k, 1, padding, *dy.shape[1:3]), kernel)
-    return winograd(dy, kernel, 2 - padding, tile, transposed=True), *pullback(dy)
+    return winograd(dy, kernel, 2 - padding, tile, transposed=True), pullback(dy)[0]
 
 
 _by_winograd.defvjp(lambda x, k, *shape: (winograd(x, k, *shape), (x, k)), _winograd_backward)

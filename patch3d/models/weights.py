@@ -93,7 +93,7 @@ def _locate(source: str | Path) -> Path:
 
 def _locate_in_run(folder: Path) -> Path:
     """The model that a run trained or, failing that, the one that it attacked."""
-    trained = folder / "models" / "optimized" / _WEIGHTS
+    trained = folder / "optimized" / _WEIGHTS
     if trained.is_file():
         return trained
     attacked = read_json(folder / "run.json")["settings"].get("model")

@@ -14,8 +14,8 @@ from jaxtyping import Array, Float, Int
 
 from patch3d.core.windows import crop, paste
 from patch3d.models.conv import conv
-from patch3d.models.pool import max_pool
 from patch3d.models.folded import Folded, Weights
+from patch3d.models.pool import max_pool
 
 
 class Recording(Folded):

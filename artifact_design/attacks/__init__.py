@@ -1,0 +1,1 @@
+"""Attacks on any classifier. Each describes one image; `search` runs many at once."""

@@ -1,0 +1,80 @@
+"""Running an attack on many images, each only until it is broken."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from artifact_design.attacks.base import Attack, Example, advance, ask, select
+from artifact_design.attacks.losses import margin
+from patch3d.core.classifier import Classifier, top_class
+
+_ROUND = 8  # Queries between refills of the batch.
+_SLACK = 1e-6  # Rounding that projection may leave.
+_CLEAR = 1e-4  # A margin, relative to the logits, that rounding in another pass will not undo.
+
+
+class Found(NamedTuple):
+    """Per image: a misclassified point within the threat (else the image), and what was seen."""
+
+    adversarial: Array
+    zero_gradient: Array  # At the first query.
+    bad_gradient: Array  # Not finite, at any query.
+
+
+class _Slot(NamedTuple):
+    state: Any
+    found: Found
+    queries: Array
+    active: Array
+
+
+@jax.jit(static_argnames="batch_size")
+def search(
+    attack: Attack,
+    classifier: Classifier,
+    examples: Example,
+    pending: Bool[Array, " n"],
+    batch_size: int,
+) -> Found:
+    """Attacks the pending examples, `batch_size` at a time, in one loop on the device.
+
+    Every few queries the batch is refilled with the unbroken examples that have
+    had the fewest, so it stays full until the end.
+    """
+
+    def query(slots: _Slot, examples: Example) -> _Slot:
+        points, found = slots.state.point, slots.found
+        answers = ask(attack, classifier, points, examples)
+        allowed = jnp.abs(jax.vmap(attack.threat.project)(points, examples) - points) <= _SLACK
+        wrong = allowed.all((1, 2, 3)) & (top_class(answers.logits) != examples.label)
+        lead = jax.vmap(margin)(answers.logits, examples)
+        broken = wrong & ~(lead < _CLEAR * jnp.abs(answers.logits).max(-1))
+        found = found._replace(adversarial=select(wrong, points, found.adversarial))
+        if attack.uses_gradient:
+            steepest = jnp.abs(answers.gradient).sum((1, 2, 3))
+            found = found._replace(
+                zero_gradient=found.zero_gradient
+                | ((slots.queries == 0) & (steepest == 0) & ~wrong),
+                bad_gradient=found.bad_gradient | ~jnp.isfinite(steepest),
+            )
+        state = advance(attack, slots.state, examples, answers)
+        active = slots.active & ~broken & ~jax.vmap(attack.exhausted)(state)
+        return _Slot(state, select(slots.active, found, slots.found), slots.queries + 1, active)
+
+    def one_round(slots: _Slot) -> _Slot:
+        waiting = jnp.where(slots.active, slots.queries, jnp.iinfo(jnp.int32).max)
+        chosen = jnp.argsort(waiting)[:batch_size]
+        batch, some = jax.tree.map(lambda leaf: leaf[chosen], (slots, examples))
+        _, batch = jax.lax.while_loop(
+            lambda carry: (carry[0] < _ROUND) & carry[1].active.any(),
+            lambda carry: (carry[0] + 1, query(carry[1], some)),
+            (0, batch),
+        )
+        return jax.tree.map(lambda leaf, part: leaf.at[chosen].set(part), slots, batch)
+
+    no = jnp.zeros_like(pending)
+    states, found = jax.vmap(attack.start)(examples), Found(examples.image, no, no)
+    slots = _Slot(states, found, no.astype(jnp.int32), pending)
+    return jax.lax.while_loop(lambda slots: slots.active.any(), one_round, slots).found

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import artifact_design as ad
+
+SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 10 10">{}</svg>'
+TOML = """
+[[signs]]
+name = "left"
+blank = "blank.svg"
+pictogram = "left.svg"
+
+[[signs]]
+name = "dot"
+blank = "blank.svg"
+pictogram = "dot.png"
+color = "#0000ff"
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "blank.svg").write_text(SVG.format('<rect width="10" height="10" fill="#ff0"/>'))
+    (tmp_path / "left.svg").write_text(SVG.format('<rect width="5" height="10" fill="red"/>'))
+    dot = Image.new("RGBA", (30, 30))
+    dot.paste("black", (10, 10, 20, 20))
+    dot.save(tmp_path / "dot.png")
+    (tmp_path / "mine.toml").write_text(TOML)
+    return tmp_path / "mine.toml"
+
+
+def test_svg_and_png_drawings_are_composed_in_their_colours(file):
+    standard = ad.load_standard(file)
+    left, dot = np.asarray(standard.artwork())
+    got = [left[96, 20], left[96, 170], dot[96, 96], dot[5, 5]]
+    np.testing.assert_allclose(got, [[1, 0, 0], [1, 1, 0], [0, 0, 1], [1, 1, 0]], atol=1e-6)
+    np.testing.assert_allclose(standard.colors, [[1, 0, 0], [0, 0, 1]])
+
+
+def test_a_windows_file_gives_the_same_standard(file):
+    clean = ad.load_standard(file)
+    file.write_bytes(
+        b"\xef\xbb\xbf" + TOML.replace("\n", "\r\n").replace('"left.svg"', "'.\\left.svg'").encode()
+    )
+    np.testing.assert_array_equal(ad.load_standard(file).artwork(), clean.artwork())
+
+
+def test_a_saved_standard_loads_exactly_after_it_is_moved(tmp_path):
+    standard = ad.load_standard("gtsrb7").with_colors(np.random.default_rng(0).random((7, 3)))
+    ad.save_standard(tmp_path / "a", standard)
+    loaded = ad.load_standard((tmp_path / "a").rename(tmp_path / "b"))
+    np.testing.assert_array_equal(loaded.artwork(), standard.artwork())
+    assert loaded.shapes.tolist() == [0, 0, 0, 1, 1, 1, 1]
+    assert [sign.gtsrb_class for sign in loaded.signs] == [9, 10, 16, 23, 25, 28, 29]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("color =", "colour =", "did you mean 'color'"),
+        ('"#0000ff"', "[0, 0, 255]", r"three numbers in \[0, 1\]"),
+        ('"dot"', '"left"', "two signs have name = 'left'"),
+        ('"dot"', "3", "type str"),
+        ('pictogram = "left.svg"', "", "sign 1 has no 'pictogram'"),
+        ("left.svg", "none.svg", r"none\.svg"),
+        ("left.svg", "../left.svg", "outside the standard's folder"),
+        ("left.svg", "blank.svg", "transparent background"),
+        ("\n[[signs]]", "format_version = 2\n[[signs]]", "this release reads 1"),
+        ('"left"', "left", r"mine\.toml.*line 3"),
+    ],
+)
+def test_a_faulty_file_names_its_cause(file, old, new, message):
+    file.write_text(TOML.replace(old, new, 1))
+    with pytest.raises(ValueError, match=message):
+        ad.load_standard(file)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ('<image href="dot.png" width="9" height="9"/>', "refers to 'dot.png'"),
+        ("<text>A</text>", "convert it to paths"),
+        ("", "empty"),
+        ("<rect", "left.svg"),
+    ],
+)
+def test_a_drawing_cannot_depend_on_anything_outside_it(file, body, message):
+    file.with_name("left.svg").write_text(SVG.format(body))
+    with pytest.raises(ValueError, match=message):
+        ad.load_standard(file)

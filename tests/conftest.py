@@ -1,0 +1,97 @@
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import patch3d
+from patch3d.core.images import read_photos
+from patch3d.experiments.photos import photo_files
+from patch3d.models.network import ModelSpec
+from patch3d.models.trainable import Trainable
+from patch3d.models.weights import save_model
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compilation_cache(tmp_path_factory):
+    """Keeps the command line's cache out of the user's home, and shares it between tests."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets; see docs/development.md."""
+    if not os.environ.get("PATCH3D_TEST_DATA"):
+        pytest.skip("PATCH3D_TEST_DATA is not set")
+    return Path(os.environ["PATCH3D_TEST_DATA"]).resolve()
+
+
+@pytest.fixture
+def key():
+    return jax.random.key(0)
+
+
+@pytest.fixture(scope="session")
+def photos():
+    """Real photographs as floats, at a size of the caller's choice."""
+
+    def load(height, width):
+        how = patch3d.Preprocessing((height, width))
+        return read_photos(photo_files(None), how) / np.float32(255)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def random_model():
+    """A description and variables, with batch norms that are far from the identity."""
+
+    def make(architecture, size=(48, 48), classes=5):
+        names = tuple(f"class {letter}" for letter in "abcdefghijkl"[:classes])
+        spec, rng = (
+            ModelSpec(architecture, names, patch3d.Preprocessing(size)),
+            np.random.default_rng(0),
+        )
+
+        def draw(path, like):
+            if path[-1].key in ("var", "scale"):
+                return rng.uniform(0.5, 1.2, like.shape).astype(np.float32)
+            scale = np.prod(like.shape[:-1]) ** -0.5 if path[-1].key == "kernel" else 0.1
+            return rng.standard_normal(like.shape, np.float32) * np.float32(scale)
+
+        init = lambda: Trainable(spec).init(jax.random.key(0), jnp.zeros((1, *size, 3)), False)  # noqa: E731
+        return spec, jax.tree.map_with_path(draw, jax.eval_shape(init))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def small_model(random_model, tmp_path_factory):
+    """The folder of a small saved model with five classes."""
+    folder = tmp_path_factory.mktemp("model")
+    save_model(folder, *random_model("small_cnn"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def redness():
+    """Predicts class 1 when over 2% of the image is pure red, and class 0 on grey."""
+
+    def logits(images):
+        red = (images[..., 0] - images[..., 1:].mean(-1)).mean((1, 2))
+        return jnp.stack([jnp.zeros_like(red), 100 * (red - 0.02)], -1)
+
+    return patch3d.Classifier.from_function(logits, 2, ["other", "red"])

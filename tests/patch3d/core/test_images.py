@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import patch3d
+from patch3d.core.images import list_images, read_photos, to_bytes
+from patch3d.experiments import photos as chosen
+
+HOW = patch3d.Preprocessing((224, 224))
+
+
+@pytest.mark.parametrize("size", [(400, 301), (257, 500), (90, 70)])
+def test_preprocessing_is_a_resize_of_the_short_side_and_a_centre_crop(photos, tmp_path, size):
+    image = Image.fromarray(to_bytes(photos(*size[::-1])[0]))
+    image.save(tmp_path / "a.png")
+    width, height = (int(256 * side / min(size)) for side in size)
+    left, top = round((width - 224) / 2), round((height - 224) / 2)
+    expected = image.resize((width, height), Image.BILINEAR).crop(
+        (left, top, left + 224, top + 224)
+    )
+    assert np.abs(read_photos([tmp_path / "a.png"], HOW)[0] - np.asarray(expected, int)).max() <= 1
+
+
+def test_rotated_deep_and_transparent_files_give_the_clean_picture(photos, tmp_path):
+    grey = to_bytes(photos(60, 80)[2, ..., 0])
+    grey[:9] = 255
+    Image.fromarray(grey).save(tmp_path / "clean.png")
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "rotated.png", exif=exif)
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    clear = np.stack([np.where(grey == 255, 0, grey), np.where(grey == 255, 0, 255)], -1)
+    Image.fromarray(clear.astype(np.uint8)).save(tmp_path / "transparent.png")
+    Image.fromarray(grey).save(tmp_path / "misnamed.JPG", "PNG")
+    for stray in ("._clean.png", "notes.txt"):
+        (tmp_path / stray).write_text("not a photo")
+    pixels = read_photos(list_images(tmp_path), HOW)
+    assert len(pixels) == 5
+    assert (pixels == pixels[0]).all()
+
+
+def test_an_unreadable_photo_is_named(tmp_path):
+    (tmp_path / "broken.jpg").write_bytes(b"\xff\xd8\xff")
+    with pytest.raises(ValueError, match=r"broken\.jpg"):
+        read_photos(list_images(tmp_path), HOW)
+
+
+def test_labels_follow_the_models_classes_not_the_folders_present(small_model, tmp_path):
+    for name in ("4", "class_b"):
+        (tmp_path / name).mkdir()
+        Image.new("RGB", (9, 9)).save(tmp_path / name / "a.png")
+    classifier = patch3d.load_classifier(small_model)
+    assert patch3d.load_images(tmp_path, classifier).labels.tolist() == [4, 1]
+    assert patch3d.load_images(tmp_path / "4", classifier).labels is None
+
+
+def test_training_and_test_photos_stay_disjoint_when_a_folder_holds_copies(tmp_path):
+    for index in range(36):
+        Image.new("L", (4, 4), index % 12).save(tmp_path / f"{index}.png")
+    files = list_images(tmp_path)
+    train, test = chosen.split(files, 3, 100, 100)
+    contents = [file.read_bytes() for file in [*train.values(), *test.values()]]
+    assert (len(train), len(test), len(set(contents))) == (8, 4, 12)
+    assert list(chosen.held_out(files, 3, train, 100)) == list(test)
+    assert chosen.held_out(files, 4, train, 100).keys() == test.keys()

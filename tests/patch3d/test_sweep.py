@@ -1,0 +1,107 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import patch3d
+from patch3d import Camera, PoseGrid, PoseRange, Sweep, sweep
+from patch3d.optimize import PatchConfig, PatchTrainer
+
+GREY = np.full((3, 32, 32, 3), 0.5, np.float32)
+RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
+
+
+def test_a_sweep_predicts_what_rendering_and_classifying_predict(
+    key, small_model, photos, monkeypatch
+):
+    monkeypatch.setattr(sweep, "_TRIALS_PER_COMPILE", 0)  # Each window size gets its own pass.
+    network, images, patch = (
+        patch3d.load_classifier(small_model),
+        photos(48, 48)[:5],
+        photos(9, 9)[0],
+    )
+    grid = PoseGrid(yaw_deg=np.linspace(-120, 120, 7), z=[2.0, 3.0, 8.0])
+    poses = sweep.grid_poses(key, grid, 5, Camera(), 2.0, (48, 48))
+    draw = jax.vmap(jax.vmap(patch3d.render_patch, (None, None, 0)), (None, 0, 0))
+    expected = network(draw(patch, images, poses).reshape(-1, 48, 48, 3)).argmax(1).reshape(5, 7, 3)
+    assert (expected != network(images).argmax(1)[:, None, None]).any()
+    for classifier in (network, patch3d.Classifier.from_function(network.forward, 5)):
+        got = patch3d.sweep_poses(key, classifier, patch, images, 1, grid)
+        np.testing.assert_array_equal(got.predictions, expected)
+        np.testing.assert_allclose(got.success, (np.asarray(expected) == 1).mean(0))
+
+
+def test_success_ends_where_the_projected_area_says(key, redness):
+    # The frontal patch covers (2 / (14 tan 30))^2 = 6.1% of the image, and 2% at 71 degrees.
+    grid = PoseGrid(yaw_deg=[-100, -74, -68, 0, 68, 74, 90], x=0, y=0)
+    assert patch3d.sweep_poses(key, redness, RED, GREY, "red", grid).success.tolist() == [
+        0,
+        0,
+        1,
+        1,
+        1,
+        0,
+        0,
+    ]
+
+
+def test_random_places_fill_the_frame_and_stay_inside_it(key):
+    view = (Camera(), 2.0, (100, 224))
+    poses = PoseRange(z=(5, 9)).sample(key, (3000,), *view)
+    corners = jax.vmap(lambda pose: patch3d.project_corners(pose, *view))(poses)
+    np.testing.assert_allclose(
+        [corners.min((0, 1)), corners.max((0, 1))], [[0, 0], [224, 100]], atol=0.5
+    )
+
+
+@given(st.lists(st.integers(-90, 90), min_size=1, max_size=9, unique=True), st.integers(0, 4))
+def test_mast_of_a_constant_curve_is_that_constant(values, hits):
+    grid = PoseGrid(yaw_deg=sorted(values), z=[3, 4, 9])
+    predictions = np.broadcast_to((np.arange(4) < hits)[:, None, None], (4, *grid.shape))
+    assert patch3d.mast(Sweep(grid, 1, predictions)) == pytest.approx(hits / 4)
+
+
+def test_mast_weighs_poses_by_their_spacing_and_averages_targets():
+    grid, predictions = PoseGrid(yaw_deg=[0, 10, 40]), np.array([[1, 1, 0]])
+    assert patch3d.mast(Sweep(grid, 1, predictions)) == pytest.approx((10 + 15) / 40)
+    assert patch3d.mast([Sweep(grid, target, predictions) for target in (0, 1)]) == pytest.approx(
+        0.5
+    )
+
+
+def test_optimisation_finds_the_known_best_patch(key, redness):
+    poses = PoseRange(yaw_deg=(-40, 40), roll_deg=(-180, 180))
+    state = patch3d.optimize_patch(
+        key, redness, GREY, "red", poses, steps=60, batch_size=67, resolution=4
+    )
+    np.testing.assert_allclose(state.patch, RED, atol=1e-6)
+    assert state.losses[0] == pytest.approx(np.log1p(np.exp(2)), rel=1e-4)
+
+
+def test_advancing_in_chunks_changes_nothing(key, small_model, photos):
+    config = PatchConfig(steps=5, batch_size=4, resolution=8)
+    classifier = patch3d.load_classifier(small_model)
+    trainer = PatchTrainer(key, classifier, photos(48, 48), 2, PoseRange(), Camera(), config)
+    whole, parts = (
+        trainer.advance(trainer.start(), 5),
+        trainer.advance(trainer.advance(trainer.start(), 2), 3),
+    )
+    np.testing.assert_array_equal(whole.patch, parts.patch)
+    assert whole.patch.std() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: PoseRange(z=(9, 5)), "reversed"),
+        (lambda: PoseRange(z=(-1, 5)), "z is -1"),
+        (lambda: PoseGrid(yaw_deg=[0, 0]), "increasing"),
+        (lambda: PoseGrid(z=[0, 1]), "positive"),
+        (lambda: PoseGrid(*[np.arange(101)] * 3), "limit"),
+        (lambda: Camera(fov_deg=180), "fov_deg is 180"),
+    ],
+)
+def test_impossible_poses_are_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()

@@ -1,0 +1,193 @@
+import csv
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import artifact_design as ad
+import patch3d
+from artifact_design.colors import ColorSearch
+from artifact_design.experiments import EXPERIMENTS
+from patch3d.core import runs
+from patch3d.core.main import main
+from patch3d.optimize import PatchTrainer
+
+SIGNS = [
+    "--preset=signs_quick",
+    "--steps=12",
+    "--batch_size=8",
+    "--color_images=1",
+    "--test_images=14",
+]
+
+
+def run(command, workdir, *flags):
+    return main(EXPERIMENTS, [command, f"--workdir={workdir}", *flags])
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def contents(folder):
+    return {
+        file: file.read_bytes()
+        for file in folder.rglob("*")
+        if file.is_file() and file.name != ".lock"
+    }
+
+
+@pytest.fixture(scope="module")
+def flags(small_model):
+    toy = [f"--model={small_model}", "--target=class c", "--steps=12", "--side=4"]
+    return {"patch": ["--preset=patch_quick", *toy], "signs": SIGNS}
+
+
+@pytest.fixture(scope="module")
+def finished(flags, tmp_path_factory):
+    folders = {name: tmp_path_factory.mktemp(name) for name in flags}
+    for name, folder in folders.items():
+        assert run("train", folder, *flags[name]) == 0
+    return folders
+
+
+def test_a_patch_run_reports_what_its_records_show(finished):
+    found = results(finished["patch"])
+    assert {"format_version", "experiment", "settings", "versions", "metrics"} <= found.keys()
+    trials = list(csv.DictReader((finished["patch"] / "trials.csv").read_text().splitlines()))
+    trained = [t for t in trials if t["set"] == "training range"]
+    assert all(abs(float(t["yaw_deg"])) <= 40 for t in trained)
+    success = found["metrics"]["success"]
+    assert (success["count"], success["total"]) == (
+        sum(t["prediction"] == "2" for t in trained),
+        16,
+    )
+    assert success["value"] > found["metrics"]["success_without_patch"]["value"]
+    assert 0 < found["metrics"]["mast"] <= 1
+    assert "only 8 for training and 4 others" in (finished["patch"] / "report.html").read_text()
+
+
+def test_a_signs_run_leaves_standards_and_models_that_load(finished):
+    metrics = results(finished["signs"])["metrics"]
+    for arm in ("original", "optimized"):
+        standard = ad.load_standard(finished["signs"] / arm)
+        np.testing.assert_array_equal(standard.colors, np.float32(metrics[arm]["colors"]))
+        assert metrics[arm]["robust"].keys() == {"value", "count", "total", "low", "high"}
+        assert metrics[arm]["robust"]["count"] <= metrics[arm]["benign"]["count"] <= 14
+    assert metrics["original"]["colors"] != metrics["optimized"]["colors"]
+    assert patch3d.load_classifier(finished["signs"]).class_names == standard.class_names
+
+
+@pytest.mark.parametrize("name", ["patch", "signs"])
+def test_reports_are_self_contained(finished, name):
+    links = re.findall(r'(?:src|href)="(.{0,15})', (finished[name] / "report.html").read_text())
+    assert len(links) >= 3
+    assert set(links) == {"data:image/png;"}
+
+
+@pytest.mark.parametrize(("name", "trainer"), [("patch", PatchTrainer), ("signs", ColorSearch)])
+def test_an_interrupted_run_resumes_to_the_same_result(
+    finished, flags, name, trainer, tmp_path, monkeypatch
+):
+    advance, starts = trainer.advance, []
+
+    def interrupted_once(self, state, steps):
+        starts.append(int(state.step))
+        if len(starts) == 2:
+            raise KeyboardInterrupt
+        return advance(self, state, steps)
+
+    monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "advance", interrupted_once)
+    assert run("train", tmp_path, *flags[name]) == 130
+    assert run("eval", tmp_path) == 2
+    assert run("train", tmp_path, *flags[name]) == 0
+    assert starts[:3] == [0, 1, 1]
+    assert results(tmp_path)["metrics"] == results(finished[name])["metrics"]
+    assert (tmp_path / "training.json").read_text() == (
+        finished[name] / "training.json"
+    ).read_text()
+
+
+def test_a_finished_run_is_never_overwritten(finished, flags, capsys):
+    folder, before = finished["patch"], contents(finished["patch"])
+    assert run("train", folder, *flags["patch"]) == 0
+    assert run("train", folder, *flags["patch"], "--steps=13", "--z=5,9") == 2
+    message = capsys.readouterr().err
+    assert "steps was 12, now 13" in message
+    assert "z was (7.0, 7.0), now (5.0, 9.0)" in message
+    assert run("train", folder, *flags["signs"]) == 2
+    assert run("eval", folder, "--steps=13") == 2
+    assert contents(folder) == before
+    assert run("eval", folder) == run("eval", folder, "--sweep_axis=z") == 0
+    assert before.items() <= contents(folder).items()
+    assert results(folder / "evaluations/001")["metrics"] == results(folder)["metrics"]
+    assert results(folder / "evaluations/002")["metrics"]["curve"]["values"][::12] == [2, 12]
+
+
+def test_real_photos_are_added_to_a_moved_run(finished, tmp_path):
+    folder = Path(shutil.copytree(finished["signs"], tmp_path / "moved"))
+    Image.new("RGB", (30, 30)).save(tmp_path / "a.png")
+    (tmp_path / "Test.csv").write_text("ClassId,Path\n9,a.png\n25,a.png\n1,a.png\n")
+    assert run("eval", folder, f"--gtsrb={tmp_path}") == 0
+    metrics = results(folder)["metrics"]
+    assert metrics["original"].pop("gtsrb_benign")["total"] == 2
+    assert metrics == results(finished["signs"])["metrics"]
+
+
+def test_resuming_on_changed_photos_is_refused(flags, tmp_path, monkeypatch, capsys):
+    (tmp_path / "photos").mkdir()
+    for index in range(3):
+        Image.new("L", (9, 9), index).save(tmp_path / f"photos/{index}.png")
+    arguments = ("train", tmp_path / "run", *flags["patch"], f"--images={tmp_path}/photos")
+    monkeypatch.setattr(PatchTrainer, "start", lambda self: open(tmp_path / "none"))  # noqa: SIM115
+    assert run(*arguments) == 2
+    Image.new("L", (9, 9), 9).save(tmp_path / "photos/0.png")
+    assert run(*arguments) == 2
+    assert "other inputs (photos_sha256 was" in capsys.readouterr().err
+
+
+def test_other_peoples_folders_and_busy_runs_are_left_alone(finished, flags, tmp_path, capsys):
+    (tmp_path / "report.html").write_text("mine")
+    assert run("train", tmp_path, *flags["patch"]) == 2
+    assert contents(tmp_path) == {tmp_path / "report.html": b"mine"}
+    with runs.Run(finished["patch"]).locked():
+        assert run("eval", finished["patch"]) == 2
+    assert "another process" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "message"),
+    [
+        ("patch", "--images=nowhere", "there is no folder 'nowhere'"),
+        ("patch", "--target=clas c", "did you mean 'class c'"),
+        ("patch", "--yaw_deg=40,-40", "reversed"),
+        ("patch", "--model=none.safetensors", "does not exist"),
+        ("patch", "--experiment=pach", "no experiment 'pach'"),
+        ("signs", "--gtsrb=nowhere", "there is no folder 'nowhere'"),
+        ("signs", "--standard=gtsrb8", "gtsrb7"),
+        ("signs", "--epsilon=8", "epsilon is 8"),
+        ("signs", "--target=1", "no flag --target"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(flags, tmp_path, capsys, name, flag, message):
+    assert run("train", tmp_path / "run", *flags[name], flag) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("command", [["train.py"], ["-m", "patch3d", "eval"]])
+def test_help_lists_only_the_chosen_experiments_flags(command):
+    arguments = [sys.executable, *command, "--preset=patch_quick", "--help"]
+    shown = subprocess.run(
+        arguments, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=True
+    )
+    assert "--yaw_deg" in shown.stdout
+    assert "--color_step" not in shown.stdout
