@@ -1,7 +1,7 @@
 """Searching for pictogram colours that favour robustness (design paper, Algorithm 1)."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from artifact_design.attacks.apgd import APGD
 from artifact_design.attacks.base import Example, iterate
-from artifact_design.attacks.norms import Linf
+from artifact_design.attacks.budget import DigitalBudget
 from artifact_design.scenes import Scenes
 from artifact_design.standard import Standard
 from artifact_design.synthesis import Synthesizer
@@ -66,11 +66,15 @@ class ColorSearch:
     config: ColorConfig = static()
 
     @property
+    def _synthesizer(self) -> Synthesizer:
+        return cast(Synthesizer, self.trainer.source)
+
+    @property
     def _keys(self) -> PRNGKeyArray:
         return jax.random.split(jax.random.fold_in(self.trainer.key, 2**16))
 
     def start(self) -> ColorState:
-        colors = jnp.full_like(self.trainer.synthesizer.colors, 0.5)
+        colors = jnp.full_like(self._synthesizer.colors, 0.5)
         if self.config.color_start == "random":
             colors = jax.random.uniform(self._keys[0], colors.shape, colors.dtype)
         history = jnp.tile(colors, (self.config.iterations + 1, 1, 1))
@@ -81,10 +85,8 @@ class ColorSearch:
         """Takes `steps` more training steps, with the colour updates that fall among them."""
 
         def step(_: Array, state: ColorState) -> ColorState:
-            synthesizer = self.trainer.synthesizer.with_colors(state.colors)
-            model = dataclasses.replace(self.trainer, synthesizer=synthesizer).advance(
-                state.model, 1
-            )
+            synthesizer = self._synthesizer.with_colors(state.colors)
+            model = dataclasses.replace(self.trainer, source=synthesizer).advance(state.model, 1)
             before, after = map(self.config.iterations_by, (state.step, model.step))
 
             def update() -> tuple[Array, Array]:
@@ -101,7 +103,7 @@ class ColorSearch:
         config, count = self.config, len(synthesizer.colors)
         classes = jnp.arange(count) if config.color_classes == "all" else iteration[None] % count
         key = jax.random.fold_in(self._keys[1], iteration)
-        attack = APGD(Linf(config.training.defense.epsilon), config.color_attack_steps)
+        attack = APGD(cast(DigitalBudget, config.training.defense).ball, config.color_attack_steps)
         labels = jnp.repeat(classes, config.color_images)
         gradient = color_gradient(key, synthesizer, classifier, attack, labels)
         return jnp.clip(synthesizer.colors - config.color_step * jnp.sign(gradient), 0, 1)

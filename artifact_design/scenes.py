@@ -32,7 +32,7 @@ def generate_scenes(key: PRNGKeyArray, shapes: int, size: int = IMAGE_SIZE) -> S
     Sign sizes and light levels follow GTSRB's training photos. Every shape gets
     the same spread of light, and its held-out scenes one dim and one bright level.
     """
-    levels = jnp.linspace(0.4, 1.0, SCENES_PER_SHAPE)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
+    levels = jnp.linspace(0.3, 1.0, SCENES_PER_SHAPE)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
     keys = jax.random.split(key, (shapes, SCENES_PER_SHAPE))
     scenes = jax.vmap(jax.vmap(lambda key, level: _scene(key, level, size)), (0, None))
     return Scenes(*scenes(keys, levels))
@@ -54,7 +54,7 @@ def _scene(key: PRNGKeyArray, level: Array, size: int) -> tuple[Array, Array, Ar
         return image + (color - image) * jnp.clip(inside * size + 0.5, 0, 1)
 
     y, x = (jnp.mgrid[:size, :size][..., None] + 0.5) / size
-    box = jnp.stack([between(0.47, 0.53), between(0.47, 0.53), between(0.72, 0.86)])
+    box = jnp.stack([between(0.47, 0.53), between(0.47, 0.53), between(0.66, 0.83)])
     grain = noise(0, size // 2)
 
     image = between([0.45, 0.65, 0.95], [0.92, 0.92, 0.94]) + 0.1 * y + 0.04 * noise(1, 4)

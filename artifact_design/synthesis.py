@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +19,8 @@ from patch3d.core.warp import project
 HELD_OUT_VIEWS = 4  # Two scenes of each shape, and their mirror images.
 VARIANTS = 15  # For each leading augmentation, so 225 images for each class in each view.
 _VALIDATION_SHARE = 30  # One image in this many, from the training scenes.
+_GLARE = 0.12  # In GTSRB's clearest training photos, black ink is this bright beside white.
+_LENS_SIGMA = 0.6  # In pixels; it makes the signs about as sharp as in those photos.
 _BLOCK = 1024  # Images in each call to the device, so that every split compiles the same shape.
 _SCENE_SEED = 0  # The scenes are part of the data set, so they are the same in every run.
 
@@ -50,6 +53,10 @@ class Synthesizer:
         return Synthesizer(grounds, pictograms, lights, standard.colors, standard.solid)
 
     @property
+    def image_size(self) -> tuple[int, int]:
+        return self.grounds.shape[2], self.grounds.shape[3]
+
+    @property
     def training_views(self) -> int:
         return self.grounds.shape[1] - HELD_OUT_VIEWS
 
@@ -65,7 +72,8 @@ class Synthesizer:
             color, solid, light = self.colors[label], self.solid[label], self.lights[label, view]
             strength_key, augment_key = jax.random.split(key)
             strengths = sample_strengths(strength_key, leading)
-            return augment(augment_key, print_on(ground, pictogram, color, solid, light), strengths)
+            seen = _GLARE * light + (1 - _GLARE) * print_on(ground, pictogram, color, solid, light)
+            return augment(augment_key, seen, strengths)
 
         return jax.vmap(one)(recipes)
 
@@ -83,6 +91,11 @@ class Synthesizer:
         return self.render(self.draw(recipe_key, labels)), labels
 
 
+def _through_lens(image: Array) -> Array:
+    padded = jnp.pad(image, [(2, 2), (2, 2), (0, 0)], "edge")
+    return pix.gaussian_blur(padded, _LENS_SIGMA, 5, padding="VALID")
+
+
 @jax.jit
 def _place(standard: Standard, scenes: Scenes) -> tuple[Array, Array, Array]:
     """Mirrors the scenes, never the signs, and draws each sign into each view."""
@@ -94,7 +107,7 @@ def _place(standard: Standard, scenes: Scenes) -> tuple[Array, Array, Array]:
         matrix = jnp.array([[scale, 0, left], [0, scale, top], [0, 0, 1]])
         layers, _ = project(drawing, matrix, (height, width))
         ground = background * (1 - layers[..., 3:4]) + layers[..., :3] * light
-        return ground, layers[..., 4:], light
+        return _through_lens(ground), _through_lens(layers[..., 4:]), light
 
     def with_mirror(original: Array, mirrored: Array) -> Array:
         both = jnp.stack([original, mirrored], 2)
@@ -158,6 +171,4 @@ def render_split(
 @jax.jit
 def _render_numbered(key: PRNGKeyArray, synthesizer: Synthesizer, *columns: Array) -> Array:
     recipes = Recipe(jax.vmap(jax.random.fold_in, (None, 0))(key, columns[0]), *columns[1:])
-    return map_batches(
-        synthesizer.render, recipes, default_batch_size(synthesizer.grounds.shape[2:4])
-    )
+    return map_batches(synthesizer.render, recipes, default_batch_size(synthesizer.image_size))

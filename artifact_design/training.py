@@ -1,13 +1,14 @@
 """Adversarial training on freshly synthesised signs."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from artifact_design.defenses.base import Defense
 from artifact_design.defenses.pgd import PGDDefense
 from artifact_design.scenes import Scenes
 from artifact_design.standard import Standard
@@ -30,7 +31,7 @@ class TrainConfig(Settings):
     batch_size: int = setting(512, "Images in each step.", 2, 2**16)
     learning_rate: float = setting(0.1, "The peak rate of SGD.", 1e-9, 100)
     weight_decay: float = setting(5e-4, "Added to the gradient, times the weights.", 0, 1)
-    defense: PGDDefense = PGDDefense()
+    defense: Defense = PGDDefense()
 
     def optimizer(self) -> optax.GradientTransformation:
         peak, rise = self.learning_rate, self.steps // 40
@@ -38,6 +39,16 @@ class TrainConfig(Settings):
         return optax.chain(
             optax.add_decayed_weights(self.weight_decay), optax.sgd(schedule, 0.9, nesterov=True)
         )
+
+
+class Source(Protocol):
+    """A pytree that supplies training batches."""
+
+    @property
+    def image_size(self) -> tuple[int, int]: ...
+
+    def batch(self, key: PRNGKeyArray, size: int) -> tuple[Array, Array]:
+        """Images in [0, 1], and their labels."""
 
 
 @pytree
@@ -61,12 +72,12 @@ class Trainer:
     """Training as a start and a jitted way to advance, so that callers can checkpoint."""
 
     key: PRNGKeyArray
-    synthesizer: Synthesizer
+    source: Source
     class_names: tuple[str, ...] = static()
     config: TrainConfig = static()
 
     def start(self) -> TrainState:
-        height, width = self.synthesizer.grounds.shape[2:4]
+        height, width = self.source.image_size
         whole = Preprocessing((height, width), crop_fraction=1.0)
         spec = ModelSpec(self.config.architecture, self.class_names, whole)
         variables = initialize(jax.random.split(self.key)[0], spec)
@@ -83,7 +94,7 @@ class Trainer:
         config, params = self.config, state.variables["params"]
         step_key = jax.random.fold_in(jax.random.split(self.key)[1], state.step)
         data_key, attack_key = jax.random.split(step_key)
-        images, labels = self.synthesizer.batch(data_key, config.batch_size)
+        images, labels = self.source.batch(data_key, config.batch_size)
 
         def loss(params: Any) -> tuple[Array, Any]:
             variables, progress = {**state.variables, "params": params}, state.step / config.steps
@@ -97,15 +108,19 @@ class Trainer:
 
 
 def train_classifier(
-    key: PRNGKeyArray, standard: Standard, scenes: Scenes | None = None, **settings: Any
+    key: PRNGKeyArray,
+    standard: Standard,
+    scenes: Scenes | None = None,
+    defense: Defense = PGDDefense(),
+    **settings: Any,
 ) -> TrainState:
     """Trains a model adversarially from scratch, on signs in the training scenes.
 
-    `settings` are `TrainConfig`'s and its defence's.
+    `settings` are `TrainConfig`'s and the defence's.
 
     Returns:
         The final state, whose `classifier` is the result.
     """
-    config = TrainConfig().updated(settings)
+    config = TrainConfig(defense=defense).updated(settings)
     trainer = Trainer(key, Synthesizer.create(standard, scenes), standard.class_names, config)
     return trainer.advance(trainer.start(), config.steps)

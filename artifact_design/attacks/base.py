@@ -72,11 +72,13 @@ class Attack(Protocol):
         """Whether the budget is spent, so that `state.point` is not to be asked about."""
 
 
-def ask(attack: Attack, classifier: Classifier, points: Array, examples: Example) -> Answer:
-    """One batched pass of the classifier."""
+def ask(
+    attack: Attack, classifier: Classifier, points: Array, examples: Example, key: Any = None
+) -> Answer:
+    """One batched pass of the classifier; `key` is for a randomised one."""
 
     def total(points: Array) -> tuple[Array, Answer]:
-        logits = classifier.logits(points)
+        logits = classifier.logits(points, key)
         losses = jax.vmap(attack.loss)(logits, examples)
         return losses.sum(), Answer(logits, losses, None)
 

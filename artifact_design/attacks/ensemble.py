@@ -1,58 +1,156 @@
-"""Running attacks in turn on the images that are still classified correctly."""
+"""Running stages in turn, and keeping each image's worst case."""
 
 import dataclasses
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from artifact_design.attacks.base import Attack, Example
-from artifact_design.attacks.search import search
+from artifact_design.attacks import reliability
+from artifact_design.attacks.base import Example
+from artifact_design.attacks.stages import Attempt, Stage
 from patch3d.core.batching import Progress, default_batch_size, even_batch_size, no_progress
 from patch3d.core.checks import as_float, check_images, check_labels
 from patch3d.core.classifier import Classifier, top_class
 
+MAX_BYTES = 8 * 2**30
+_BLOCK = 16  # Batches whose attack states are on the device together.
+
+Memo = Callable[[str, Callable[[], Attempt]], Attempt]
+"""Given a name and a computation, returns its result, perhaps from an earlier process."""
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class AttackResult:
+    """Each image's worst case.
+
+    Attributes:
+        adversarial: The first misclassified image found, or else the original.
+        predictions: The class of each of those (-1 for NaN), from a plain float32 pass.
+        benign: Correct before any attack.
+        robust: Correct before and after every attack.
+        survived: By attack, in order: correct after it and those before it or,
+            if they ran independently, after it alone.
+        broken_by: The attack that found `adversarial`, or "".
+        covered: By sticker attack, the mean share of an image under its stickers.
+        warnings: Reasons why `robust` may be too high.
+        notes: Departures from the standard recipe.
+    """
+
     adversarial: Float[np.ndarray, "n h w 3"]
+    predictions: Int[np.ndarray, " n"]
     benign: Bool[np.ndarray, " n"]
     robust: Bool[np.ndarray, " n"]
+    survived: dict[str, np.ndarray]
+    broken_by: np.ndarray
+    covered: dict[str, float]
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def plain_logits(classifier: Classifier, images: ArrayLike) -> np.ndarray:
+    """Logits at full float32 precision, which accelerators do not use by default."""
+    with jax.default_matmul_precision("float32"):
+        return np.asarray(classifier(images))
 
 
 def predict(classifier: Classifier, images: ArrayLike) -> np.ndarray:
-    """Top-1 classes from a plain pass at full float32 precision."""
-    with jax.default_matmul_precision("float32"):
-        return np.array(top_class(classifier(images)))
+    return np.array(top_class(jnp.asarray(plain_logits(classifier, images))))
 
 
-def run_attacks(
+def block_size(count: int, shape: tuple[int, ...]) -> int:
+    """How many of `count` images go through the stages together; refuses too many."""
+    if 4 * count * np.prod(shape) > MAX_BYTES:
+        raise ValueError(
+            f"{count:,} adversarial images of {shape[0]} x {shape[1]} pixels exceed the limit of "
+            f"{MAX_BYTES >> 30} GiB in memory; attack fewer at a time"
+        )
+    return even_batch_size(count, _BLOCK * default_batch_size(shape[:2]))
+
+
+def run_stages(
     key: PRNGKeyArray,
     classifier: Classifier,
     images: Float[ArrayLike, "n h w 3"],
     labels: Int[ArrayLike, " n"],
-    attacks: Sequence[Attack],
+    stages: Sequence[Stage],
+    independent: bool = False,
     progress: Progress = no_progress,
+    memo: Memo = lambda name, compute: compute(),
 ) -> AttackResult:
-    """The per-image worst case over `attacks`, each success confirmed by a plain pass."""
-    adversarial = np.array(as_float(check_images(images)), np.float32)
-    truth = check_labels(labels, len(adversarial), classifier.num_classes)
-    batch_size = default_batch_size(adversarial.shape[1:3])
-    size = even_batch_size(len(truth), 8 * batch_size)
-    benign, robust = np.empty((2, len(truth)), bool)
-    for start in range(0, len(truth), size):
-        rows = np.minimum(np.arange(start, start + size), len(truth) - 1)
-        block = adversarial[rows]
-        benign[rows] = pending = predict(classifier, block) == truth[rows]
-        for index, attack in enumerate(attacks):
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, index), rows)
-            examples = Example(keys, jnp.asarray(block), jnp.asarray(truth[rows]))
-            block = np.asarray(
-                search(attack, classifier, examples, pending, batch_size).adversarial
-            )
-            pending = pending & (predict(classifier, block) == truth[rows])
-        adversarial[rows], robust[rows] = block, pending
-        progress(min(size, len(truth) - start))
-    return AttackResult(adversarial, benign, robust)
+    """Attacks each image until it is broken or, if `independent`, with every attack.
+
+    An image's keys depend on its index and the attack's name alone, so neither
+    the batching nor the other attacks change its draws. `progress` counts to
+    images times stages.
+    """
+    clean = np.asarray(check_images(images))
+    truth, count = check_labels(labels, len(clean), classifier.num_classes), len(clean)
+    size = block_size(count, clean.shape[1:])
+    adversarial, predictions = np.empty(clean.shape, np.float32), np.empty(count, np.int32)
+    broken_by, benign = np.full(count, "", object), np.empty(count, bool)
+    survived = {stage.name: np.empty(count, bool) for stage in stages}
+    covered: dict[str, list[float]] = {}
+    evidence = reliability.Evidence(count)
+
+    for start in range(0, count, size):
+        # The last block repeats its last image to keep one shape; only the first `kept` are real.
+        rows, kept = np.minimum(np.arange(start, start + size), count - 1), min(size, count - start)
+        block, real = as_float(clean[rows]).astype(np.float32), slice(start, start + kept)
+        logits = plain_logits(classifier, block)
+        adversarial[real], predictions[real] = block[:kept], top_class(jnp.asarray(logits))[:kept]
+        benign[real] = predictions[real] == truth[real]
+        examples, repeats = Example(key, jnp.asarray(block), jnp.asarray(truth[rows])), {}
+        for index, stage in enumerate(stages):
+            repeats[stage.name] = repeats.get(stage.name, 0) + 1
+            if repeats[stage.name] == 1:
+                unbroken = predictions[real] == truth[real]
+                survived[stage.name][real] = benign[real] if independent else unbroken
+            pending = np.pad(survived[stage.name][real], (0, size - kept))
+            if pending.any():
+                salt = zlib.crc32(f"{stage.name} {repeats[stage.name]}".encode()) >> 1
+                keyed = examples._replace(key=_image_keys(jax.random.fold_in(key, salt), rows))
+                attempt = memo(
+                    f"{start}-{index}",
+                    partial(_confirmed, stage, classifier, keyed, pending, logits),
+                )
+                tried, won = start + np.flatnonzero(pending), attempt["won"]
+                evidence.add(stage, tried, attempt, fresh=predictions[tried] == truth[tried])
+                survived[stage.name][tried[won]] = False
+                first = predictions[tried[won]] == truth[tried[won]]
+                fallen = tried[won][first]
+                adversarial[fallen], broken_by[fallen] = attempt["adversarial"][first], stage.name
+                predictions[fallen] = attempt["predictions"][won][first]
+                if "covered" in attempt:
+                    covered.setdefault(stage.name, []).extend(attempt["covered"])
+            progress(kept)
+
+    warnings = reliability.model_warnings(key, classifier, as_float(clean[:8]).astype(np.float32))
+    return AttackResult(
+        adversarial=adversarial,
+        predictions=predictions,
+        benign=benign,
+        robust=predictions == truth,
+        survived=survived,
+        broken_by=broken_by,
+        covered={name: float(np.mean(shares)) for name, shares in covered.items()},
+        warnings=(*warnings, *evidence.warnings(predictions)),
+    )
+
+
+_image_keys = jax.jit(jax.vmap(jax.random.fold_in, (None, 0)))
+
+
+def _confirmed(
+    stage: Stage, classifier: Classifier, examples: Example, pending: np.ndarray, logits: np.ndarray
+) -> Attempt:
+    """The stage's outcome for the pending images, with the adversarial images of those that fell."""
+    attempt = stage.run(classifier, examples, pending, logits)
+    attempt["predictions"] = predict(classifier, attempt["adversarial"])
+    attempt["won"] = attempt["predictions"] != np.asarray(examples.label)
+    attempt = {name: values[pending] for name, values in attempt.items()}
+    return attempt | {"adversarial": attempt["adversarial"][attempt["won"]]}

@@ -19,3 +19,20 @@ def cross_entropy(logits: Array, example: Example) -> Array:
 def margin(logits: Array, example: Example) -> Array:
     """The best wrong logit minus the true one: positive when misclassified."""
     return _rivals(logits, example).max() - logits[example.label]
+
+
+def targeted_margin(logits: Array, example: Example) -> Array:
+    """The target's logit minus the true one."""
+    return logits[example.target] - logits[example.label]
+
+
+def dlr(logits: Array, example: Example) -> Array:
+    """The difference-of-logits ratio, which ignores their scale. Needs three classes."""
+    top, _ = jax.lax.top_k(logits, 3)
+    return margin(logits, example) / (top[0] - top[2] + 1e-12)
+
+
+def targeted_dlr(logits: Array, example: Example) -> Array:
+    """The ratio towards the target. Needs four classes."""
+    top, _ = jax.lax.top_k(logits, 4)
+    return targeted_margin(logits, example) / (top[0] - (top[2] + top[3]) / 2 + 1e-12)

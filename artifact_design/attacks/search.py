@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from artifact_design.attacks.base import Attack, Example, advance, ask, select
+from artifact_design.attacks.base import Answer, Attack, Example, advance, ask, select
 from artifact_design.attacks.losses import margin
 from patch3d.core.classifier import Classifier, top_class
 
@@ -30,38 +30,51 @@ class _Slot(NamedTuple):
     active: Array
 
 
-@jax.jit(static_argnames="batch_size")
+@jax.jit(static_argnames=("batch_size", "passes"))
 def search(
     attack: Attack,
     classifier: Classifier,
     examples: Example,
     pending: Bool[Array, " n"],
     batch_size: int,
+    passes: int = 1,
 ) -> Found:
     """Attacks the pending examples, `batch_size` at a time, in one loop on the device.
 
     Every few queries the batch is refilled with the unbroken examples that have
-    had the fewest, so it stays full until the end.
+    had the fewest, so it stays full until the end. A randomised classifier's
+    answers are averaged over `passes`, and its attacks never stop early: it may
+    have erred by luck.
     """
+
+    def averaged(points: Array, examples: Example, queries: Array) -> Answer:
+        if not classifier.randomized:
+            return ask(attack, classifier, points, examples)
+        keys = jax.random.split(jax.random.fold_in(examples.key[0], ~queries[0]), passes)
+        answers = jax.lax.map(lambda key: ask(attack, classifier, points, examples, key), keys)
+        return jax.tree.map(lambda leaf: leaf.mean(0), answers)
 
     def query(slots: _Slot, examples: Example) -> _Slot:
         points, found = slots.state.point, slots.found
-        answers = ask(attack, classifier, points, examples)
-        allowed = jnp.abs(jax.vmap(attack.threat.project)(points, examples) - points) <= _SLACK
-        wrong = allowed.all((1, 2, 3)) & (top_class(answers.logits) != examples.label)
+        answers = averaged(points, examples, slots.queries)
+        inside = jax.vmap(attack.threat.project)(points, examples)
+        allowed = jnp.abs(inside - points).max((1, 2, 3)) <= _SLACK
+        wrong = slots.active & allowed & (top_class(answers.logits) != examples.label)
         lead = jax.vmap(margin)(answers.logits, examples)
         broken = wrong & ~(lead < _CLEAR * jnp.abs(answers.logits).max(-1))
-        found = found._replace(adversarial=select(wrong, points, found.adversarial))
+        broken &= not classifier.randomized
+        found = found._replace(adversarial=select(wrong, inside, found.adversarial))
         if attack.uses_gradient:
             steepest = jnp.abs(answers.gradient).sum((1, 2, 3))
             found = found._replace(
-                zero_gradient=found.zero_gradient
-                | ((slots.queries == 0) & (steepest == 0) & ~wrong),
-                bad_gradient=found.bad_gradient | ~jnp.isfinite(steepest),
+                zero_gradient=jnp.where(
+                    slots.queries == 0, (steepest == 0) & ~wrong, found.zero_gradient
+                ),
+                bad_gradient=found.bad_gradient | (slots.active & ~jnp.isfinite(steepest)),
             )
         state = advance(attack, slots.state, examples, answers)
         active = slots.active & ~broken & ~jax.vmap(attack.exhausted)(state)
-        return _Slot(state, select(slots.active, found, slots.found), slots.queries + 1, active)
+        return _Slot(state, found, slots.queries + 1, active)
 
     def one_round(slots: _Slot) -> _Slot:
         waiting = jnp.where(slots.active, slots.queries, jnp.iinfo(jnp.int32).max)

@@ -4,13 +4,13 @@ import dataclasses
 import difflib
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.checks import as_float, check_images
@@ -48,23 +48,28 @@ class Classifier:
         forward: Maps a batch of images to logits, normalisation included.
         class_names: One for each logit. Commas separate synonyms.
         preprocessing: Used by `load_images`.
+        randomized: `forward` takes a key before the images.
     """
 
     forward: Partial
     class_names: tuple[str, ...] = static()
     preprocessing: Preprocessing = static()
+    randomized: bool = static(default=False)
+    deterministic: ClassVar[bool] = False  # Known to treat each image alone, and always alike.
 
     @staticmethod
     def from_function(
-        function: Callable[[Array], Array],
+        function: Callable[..., Array],
         num_classes: int,
         class_names: Sequence[str] | None = None,
         preprocessing: Preprocessing | None = None,
+        randomized: bool = False,
     ) -> "Classifier":
         """Wraps any JAX function from (n, h, w, 3) images in [0, 1] to (n, classes) logits.
 
         Give large weights as `jax.tree_util.Partial(apply, weights)`: weights
-        that `function` closes over are compiled in as constants.
+        that `function` closes over are compiled in as constants. A `randomized`
+        function is called as `function(key, images)`.
         """
         names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(names) != num_classes or num_classes < 2:
@@ -73,7 +78,7 @@ class Classifier:
                 "give one name for each of at least two classes"
             )
         forward = function if isinstance(function, Partial) else Partial(function)
-        return Classifier(forward, names, preprocessing or Preprocessing())
+        return Classifier(forward, names, preprocessing or Preprocessing(), randomized)
 
     @property
     def num_classes(self) -> int:
@@ -84,9 +89,12 @@ class Classifier:
         checked = check_images(images)
         return _batched_logits(self, checked, default_batch_size(checked.shape[1:3]))
 
-    def logits(self, images: Float[Array, "n h w 3"]) -> Float[Array, "n classes"]:
-        """Logits of one batch, for use inside algorithms."""
-        logits = self.forward(images)
+    def logits(
+        self, images: Float[Array, "n h w 3"], key: PRNGKeyArray | None = None
+    ) -> Float[Array, "n classes"]:
+        """Logits of one batch, for use inside algorithms. With no key, any randomness is fixed."""
+        keys = [jax.random.key(0) if key is None else key] if self.randomized else []
+        logits = self.forward(*keys, images)
         if logits.shape != (len(images), self.num_classes):
             raise ValueError(
                 f"the classifier returned shape {logits.shape} for {len(images)} images; "

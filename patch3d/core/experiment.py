@@ -22,11 +22,13 @@ class Experiment(abc.ABC):
     Attributes:
         name: The value of `--experiment`.
         defaults: Its settings, from which its flags derive.
+        trains: Whether it trains anything. `eval` starts one that does not.
         inputs: Digests of the files that it read, by name. A run is resumed only on the same.
     """
 
     name: ClassVar[str]
     defaults: ClassVar[Settings]
+    trains: ClassVar[bool] = True
     inputs: dict[str, str]
 
     @abc.abstractmethod

@@ -1,6 +1,8 @@
 """Reading text files with clear errors, and writing them whole or not at all."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +28,17 @@ def read_json(file: Path) -> Any:
         raise ValueError(f"{file} is not valid JSON: {error}") from None
 
 
-def write_text(file: Path, text: str) -> None:
-    """Replaces `file` in one step, so that an interruption leaves the old one."""
+@contextlib.contextmanager
+def replacing(file: Path) -> Iterator[Path]:
+    """A path to write to, which then replaces `file` in one step."""
     partial = file.with_name(file.name + ".partial")
-    partial.write_text(text, encoding="utf-8", newline="")
+    yield partial
     partial.replace(file)
+
+
+def write_text(file: Path, text: str) -> None:
+    with replacing(file) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
 
 
 def write_json(file: Path, value: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from absl import flags
 
 from patch3d.core.files import read_text
-from patch3d.core.settings import Declared, Range, Settings
+from patch3d.core.settings import Declared, Settings
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the flagfiles inside the package; a checkout holds them beside it.
@@ -87,12 +87,14 @@ class _Parser(flags.ArgumentParser):
         if kind is str:
             return argument
         try:
-            if kind != Range:
+            if kind in (int, float):
                 return _number(argument)
             ends = [_number(end) for end in argument.strip("()[] ").split(",")]
         except (ValueError, ZeroDivisionError, OverflowError):
             example = {int: "a whole number", float: "a number such as 0.5 or 8/255"}
-            raise ValueError(f"give {example.get(kind, 'a range such as -40,40')}") from None
+            raise ValueError(
+                f"give {example.get(kind, 'numbers and commas, as in -40,40')}"
+            ) from None
         return ends[0] if len(ends) == 1 else tuple(ends)
 
 

@@ -18,6 +18,7 @@ Experiments = Sequence[type[Experiment]]
 _USAGE = """\
 train: train an experiment, evaluate it and write a report. The same command resumes a run.
 eval:  evaluate a finished run again; flags override its saved settings.
+       With --model and a new --workdir, evaluate that model's robustness.
 
   --workdir: The run directory.
   --flagfile: A file of flags, one on each line. Later flags override earlier ones.
@@ -58,7 +59,7 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
         run.check_unchanged("settings", saved.values(), settings.values())
         if run.finished:
             print(f"This run is finished, and stays as it is: {run.folder / 'report.html'}")
-            return 0
+            return _status(run.results()["failure"])
     else:
         run.check_free()
         kind = _find(experiments, name)
@@ -67,22 +68,29 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     with run.locked():
         run.begin(kind.name, settings.values(), experiment.inputs)
         experiment.train()
-        _publish(run.folder, experiment, settings, experiment.evaluate())
-    return 0
+        findings = experiment.evaluate()
+        _publish(run.folder, experiment, settings, findings)
+        run.forget()
+    return _status(findings.failure)
 
 
 def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
+    untrained = [kind.name for kind in experiments if not kind.trains]
+    if not run.started and untrained and texts.keys() & {"model", "images", "experiment"}:
+        texts = {"experiment": untrained[0]} | texts
+    name = texts.get("experiment") or run.record()["experiment"]
+    if name in untrained and not run.finished:
+        return _train(experiments, run, texts)
     record = run.record()
-    run.check_unchanged(
-        "settings", record, {"experiment": texts.pop("experiment", record["experiment"])}
-    )
+    run.check_unchanged("settings", record, {"experiment": texts.pop("experiment", name)})
     if not run.finished:
         raise ValueError(f"the run in {run.folder} is unfinished; resume it with train.py")
-    kind = _find(experiments, record["experiment"])
+    kind = _find(experiments, name)
     saved = kind.defaults.updated(record["settings"])
     settings = flags.apply(saved, texts)
-    for name, declared in settings.declared().items():
-        if declared.value != saved.values()[name] and not declared.rule.evaluation:
+    changed = {name for name, value in settings.values().items() if value != saved.values()[name]}
+    for name in sorted(changed):
+        if not settings.declared()[name].rule.evaluation:
             raise ValueError(
                 f"--{name} is fixed by training; train in a new --workdir to change it"
             )
@@ -90,13 +98,21 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     with run.locked():
         findings = experiment.evaluate()
         _publish(run.new_evaluation(), experiment, settings, findings)
-        if run.is_extended_by(findings.metrics):
+        run.forget()
+        added = {name for name, value in saved.values().items() if value is None}
+        if changed <= added and not findings.failure and run.is_extended_by(findings.metrics):
             write_results(run.folder, kind.name, settings.values(), experiment.inputs, findings)
             print(f"The new figures were also added to {run.folder / 'results.json'}")
-    return 0
+    return _status(findings.failure)
 
 
 _COMMANDS = {"train": _train, "eval": _evaluate}
+
+
+def _status(failure: str | None) -> int:
+    if failure:
+        print(f"failed: {failure}", file=sys.stderr)
+    return int(bool(failure))
 
 
 def _publish(folder: Path, experiment: Experiment, settings: Settings, findings: Findings) -> None:

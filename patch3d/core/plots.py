@@ -54,19 +54,18 @@ def gallery(
 
 
 def rate_curves(
-    x: ArrayLike,
-    curves: Mapping[str, Sequence[Rate]],
+    curves: Mapping[str, tuple[ArrayLike, Sequence[Rate]]],
     x_label: str,
     y_label: str,
     shaded: tuple[float, float] | None = None,
 ) -> bytes:
-    """Rates against `x` with their intervals; `shaded` marks the training range."""
+    """Named curves of x values and rates, with their intervals; `shaded` marks the training range."""
     png = io.BytesIO()
     with _drawing(7, 3.2, png) as figure:
         axes = figure.subplots()
         if shaded:
             axes.axvspan(*shaded, color="tab:green", alpha=0.15, label="training range")
-        for name, rates in curves.items():
+        for name, (x, rates) in curves.items():
             value, low, high = np.array([(r["value"], r["low"], r["high"]) for r in rates]).T
             (line,) = axes.plot(x, 100 * value, marker=".", label=name)
             axes.fill_between(x, 100 * low, 100 * high, color=line.get_color(), alpha=0.2, lw=0)

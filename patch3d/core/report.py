@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 
 from patch3d.core.files import write_text
 
@@ -39,7 +40,9 @@ class Findings:
         summary: The headline figures by name, for the report and the terminal.
         sections: Paragraphs, tables and figures under each heading.
         records: Per-image tables by name, each saved as `<name>.csv`.
+        arrays: Each saved as `<name>.npy`.
         warnings: Reasons to doubt the figures.
+        failure: Why a threshold that the user set was not met.
     """
 
     title: str
@@ -47,7 +50,9 @@ class Findings:
     summary: Mapping[str, str]
     sections: Mapping[str, Sequence[str | Table | Figure]]
     records: Mapping[str, Table]
+    arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
+    failure: str | None = None
 
 
 def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]) -> None:
@@ -58,6 +63,8 @@ def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]
             (folder / "figures" / f"{figure.name}.png").write_bytes(figure.png)
     for name, table in findings.records.items():
         write_csv(folder / f"{name}.csv", table)
+    for name, array in findings.arrays.items():
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     template = (resources.files("patch3d.core") / "report.html.jinja").read_text("utf-8")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import platform
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
@@ -14,16 +15,17 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
-from patch3d.core.files import read_json, write_json
+from patch3d.core.files import read_json, replacing, write_json
 from patch3d.core.report import Findings, write_report
 from patch3d.core.version import __version__
 
 FORMAT_VERSION = 1
 CHECKPOINT_SECONDS = 30.0
 _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
-_LOCK = ".lock"
+_LOCK, _STEPS = ".lock", "unfinished_evaluation"
 
 State = TypeVar("State")
+Arrays = dict[str, np.ndarray]
 
 
 def progress_bar(name: str, total: int, unit: str, done: int = 0) -> tqdm:
@@ -128,11 +130,36 @@ class Run:
                     chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / (now - began))))
         return state
 
+    def memo(self, work: str) -> Callable[[str, Callable[[], Arrays]], Arrays]:
+        """Keeps the named steps of an evaluation until `forget`, so that it can resume.
+
+        `work` must differ between evaluations whose steps differ.
+        """
+
+        def recall(step: str, compute: Callable[[], Arrays]) -> Arrays:
+            file = self.folder / _STEPS / f"{__version__}-{work}-{step}.npz"
+            if file.exists():
+                with np.load(file) as stored:
+                    return dict(stored)
+            arrays = compute()
+            file.parent.mkdir(exist_ok=True)
+            with replacing(file) as partial, partial.open("wb") as stream:
+                np.savez(stream, allow_pickle=False, **arrays)
+            return arrays
+
+        return recall
+
+    def forget(self) -> None:
+        shutil.rmtree(self.folder / _STEPS, ignore_errors=True)
+
     def new_evaluation(self) -> Path:
         """An unused folder for a further evaluation."""
         taken = (self.folder / "evaluations").glob("*")
         number = max((int(f.name) for f in taken if f.name.isdecimal()), default=0) + 1
         return self.folder / "evaluations" / f"{number:03}"
+
+    def results(self) -> dict[str, Any]:
+        return read_json(self.folder / "results.json")
 
     def is_extended_by(self, metrics: Mapping[str, Any]) -> bool:
         """Whether `metrics` repeats every one of the run's own figures, and adds some."""
@@ -142,7 +169,7 @@ class Run:
                 return all(key in new and holds(new[key], old[key]) for key in old)
             return new == old
 
-        old, new = read_json(self.folder / "results.json")["metrics"], _as_stored(metrics)
+        old, new = self.results()["metrics"], _as_stored(metrics)
         return new != old and holds(new, old)
 
 
@@ -156,8 +183,12 @@ def write_results(
     """Writes the report, then `results.json`, whose presence marks the work as finished."""
     header = _header(experiment, settings, inputs)
     write_report(folder, findings, {k: header[k] for k in ("settings", "inputs", "versions")})
-    results = header | {"metrics": findings.metrics, "warnings": list(findings.warnings)}
-    write_json(folder / "results.json", results)
+    found = {
+        "metrics": findings.metrics,
+        "warnings": findings.warnings,
+        "failure": findings.failure,
+    }
+    write_json(folder / "results.json", header | found)
 
 
 def _as_stored(value: Any) -> Any:

@@ -8,7 +8,10 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+import numpy as np
+
 Range = tuple[float, float]
+Numbers = tuple[float, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +41,7 @@ def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
 
 class Declared(typing.NamedTuple):
     name: str
-    kind: Any  # int, float, str or Range
+    kind: Any  # int, float, str, Range or Numbers
     optional: bool
     rule: Rule
     value: Any
@@ -46,7 +49,10 @@ class Declared(typing.NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """Fields are `setting`s, or further `Settings` whose names join the same flat namespace."""
+    """Fields are `setting`s, or further `Settings` whose names join the same flat namespace.
+
+    Groups that declare the same name share one value.
+    """
 
     def __post_init__(self) -> None:
         for declared in self._own():
@@ -98,8 +104,10 @@ def _checked(declared: Declared) -> Any:
             wanted = f"one of {', '.join(rule.choices)}" if rule.choices else "a value"
             raise ValueError(f"{name} is {value!r}; give {wanted}")
         return value
-    if kind != Range:
+    if kind in (int, float):
         return _number(name, value, kind, rule)
+    if kind == Numbers:
+        return tuple(_number(name, item, float, rule) for item in np.atleast_1d(value))
     ends = (value, value) if isinstance(value, numbers.Real) else tuple(value)
     if len(ends) != 2:
         raise ValueError(f"{name} is {value!r}; give the two ends of a range")

@@ -20,7 +20,7 @@ from patch3d.core.statistics import format_rate, rate
 from patch3d.experiments import photos
 from patch3d.geometry import Camera, Pose
 from patch3d.metrics import mast
-from patch3d.models.weights import DEFAULT_MODEL, load_classifier
+from patch3d.models.weights import DEFAULT_MODEL, MODEL_HELP, load_classifier
 from patch3d.optimize import PatchConfig, PatchTrainer
 from patch3d.poses import AXES, PoseGrid, PoseRange
 from patch3d.render import render_patch
@@ -37,12 +37,7 @@ _FEW_PHOTOS = 30
 
 @dataclasses.dataclass(frozen=True)
 class PatchSettings(ExperimentSettings):
-    model: str = setting(
-        DEFAULT_MODEL,
-        "A name on huggingface.co, a safetensors file or a run directory.",
-        evaluation=True,
-        path=True,
-    )
+    model: str = setting(DEFAULT_MODEL, MODEL_HELP, evaluation=True, path=True)
     images: str | None = setting(
         None, "A folder of photos. Left out, 12 sample photos are used.", evaluation=True, path=True
     )
@@ -154,7 +149,7 @@ class PatchExperiment(Experiment):
                 "The model returned NaN on some trials, so these figures are unreliable."
             )
         figure = plots.rate_curves(
-            values, {"patch": curve}, label, "success", getattr(s.poses, axis)
+            {"patch": (values, curve)}, label, "success", getattr(s.poses, axis)
         )
         return Findings(
             title=f"A patch for \N{LEFT DOUBLE QUOTATION MARK}{self._name(self.target)}"

@@ -72,8 +72,8 @@ def resnet(
 
 def small_cnn(layers: Layers[T], x: T, num_classes: int) -> T:
     """Three strided convolutions and a hidden layer: trains adversarially on a CPU."""
-    for index, (features, size) in enumerate([(16, 5), (32, 3), (64, 3)], start=1):
-        x = layers.relu(layers.conv(x, f"conv{index}", f"bn{index}", features, size, 2))
+    for index, shape in enumerate([(32, 7, 4), (64, 3, 2), (128, 3, 2)], start=1):
+        x = layers.relu(layers.conv(x, f"conv{index}", f"bn{index}", *shape))
     return layers.dense(layers.relu(layers.dense(x, "hidden", 128)), "fc", num_classes)
 
 

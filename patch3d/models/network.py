@@ -55,6 +55,8 @@ class FoldedModel:
 class Network(Classifier):
     """A classifier that recomputes only the activations that a window changes."""
 
+    deterministic = True
+
     @staticmethod
     def from_variables(spec: ModelSpec, variables: Variables) -> "Network":
         """The inference-mode classifier of trainable variables."""

@@ -17,6 +17,7 @@ from patch3d.models.folded import Variables
 from patch3d.models.network import ModelSpec, Network
 
 DEFAULT_MODEL = "timm/resnet50.tv_in1k"
+MODEL_HELP = "A name on huggingface.co, a safetensors file or a run directory."
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
 _TORCH_NAMES = {
     "kernel": "weight",
@@ -41,7 +42,7 @@ def load_classifier(source: str | Path = DEFAULT_MODEL) -> Classifier:
 
 def load_model(source: str | Path) -> tuple[ModelSpec, Variables]:
     """As `load_classifier`, but returns the description and the trainable variables."""
-    file = _locate(source)
+    file = locate_model(source)
     try:
         tensors = safetensors.numpy.load_file(file)
     except (safetensors.SafetensorError, OSError, TypeError) as error:
@@ -74,7 +75,8 @@ def save_model(folder: Path, spec: ModelSpec, variables: Variables) -> None:
     (folder / _CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
 
 
-def _locate(source: str | Path) -> Path:
+def locate_model(source: str | Path) -> Path:
+    """The weights file that `source` names, downloaded if need be."""
     path = Path(source).expanduser()
     if (path / "run.json").is_file():
         return _locate_in_run(path)
@@ -92,14 +94,14 @@ def _locate(source: str | Path) -> Path:
 
 
 def _locate_in_run(folder: Path) -> Path:
-    """The model that a run trained or, failing that, the one that it attacked."""
-    trained = folder / "optimized" / _WEIGHTS
-    if trained.is_file():
-        return trained
+    """The model that a run ended with or, failing that, the one that it attacked."""
+    for name in ("optimized", "original") if (folder / "results.json").is_file() else ():
+        if (folder / name / _WEIGHTS).is_file():
+            return folder / name / _WEIGHTS
     attacked = read_json(folder / "run.json")["settings"].get("model")
     if attacked is None:
         raise ValueError(f"the run in {folder} has no model yet; finish it with train.py")
-    return _locate(attacked)
+    return locate_model(attacked)
 
 
 def _download(name: str) -> Path:

@@ -50,7 +50,7 @@ def test_corners_match_a_float64_pinhole_model(pose, fov_deg):
     "pose",
     [
         Pose(40.0, -20.0, 30.0, 1.0, -0.5, 6.0),
-        Pose(-60.0, 0.0, 0.0, 3.7, 3.7, 7.0),  # partly outside the frame
+        Pose(60.0, 0.0, 0.0, 3.7, 3.7, 7.0),  # partly outside the frame
         Pose(10.0, 5.0, 100.0, 0.0, 0.3, 1.9),  # fills it
         Pose(80.0, 0.0, 0.0, 0.1, 0.0, 0.7),  # passes the camera
     ],
@@ -93,7 +93,9 @@ def test_resampling_matches_scipy(photos):
 def test_a_fine_checkerboard_renders_grey_and_every_texel_gets_gradient(pose, texels):
     board = (np.indices((texels, texels, 3))[:2].sum(0) % 2).astype(np.float32)
     grey = np.full((224, 224, 3), 0.5, np.float32)
-    assert np.abs(render_patch(board, grey, pose) - 0.5).max() < 0.12
+    # An ideal sensor shows a faint pattern too: 2.5 texels to a pixel do not cancel.
+    ideal = np.abs(ray_traced(board, grey, pose, rays=8) - 0.5).max()
+    assert np.abs(render_patch(board, grey, pose) - 0.5).max() < min(ideal + 0.02, 0.15)
     assert (jax.grad(lambda patch: render_patch(patch, grey, pose).sum())(board) > 0).all()
 
 

@@ -1,0 +1,30 @@
+"""The attacker's limits, as settings that evaluations and defences share."""
+
+import dataclasses
+
+from artifact_design.attacks.norms import NORMS, Norm
+from patch3d.core.settings import Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class DigitalBudget(Settings):
+    norm: str = setting("linf", "The digital attacks' norm.", choices=tuple(NORMS), evaluation=True)
+    epsilon: float = setting(
+        8 / 255, "The digital budget, on the [0, 1] pixel scale.", 0, 10**4, evaluation=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.norm == "linf" and self.epsilon > 1:
+            raise ValueError(
+                f"epsilon is {self.epsilon:g}; give it on the [0, 1] scale, as in 8/255"
+            )
+
+    @property
+    def ball(self) -> Norm:
+        return NORMS[self.norm](self.epsilon)
+
+
+@dataclasses.dataclass(frozen=True)
+class PhysicalBudget(Settings):
+    area: float = setting(0.05, "The share of the image under stickers.", 0, 1, evaluation=True)

@@ -1,0 +1,129 @@
+"""Where to put square stickers: the search of the rectangular occlusion attack (Wu et al., 2020)."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from artifact_design.attacks.base import Example
+from artifact_design.attacks.losses import cross_entropy
+from artifact_design.attacks.stickers import GREY
+from patch3d.core.batching import default_batch_size, map_batches
+from patch3d.core.classifier import Classifier
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Places `count` squares one after another, each where grey raises the loss most.
+
+    Attributes:
+        side: In pixels.
+        stride: The spacing of the positions tried. As in Wu's search, they stop
+            short of the bottom and right edges.
+        candidates: If given, only so many positions are tried: those with the
+            most squared gradient under them.
+    """
+
+    count: int
+    side: int
+    stride: int = 2
+    candidates: int | None = None
+
+    @staticmethod
+    def covering(
+        area: float, shape: tuple[int, ...], count: int = 1, candidates: int | None = None
+    ) -> "Placement":
+        """The squares whose total is nearest to `area` of the image, tried every 1/24 of its side."""
+        side = round(math.sqrt(area * math.prod(shape) / count))
+        if not 1 <= side <= min(shape):
+            raise ValueError(
+                f"area is {area:g}, which gives {count} square(s) a side of {side} pixels on "
+                f"{shape[0]} x {shape[1]} images; give an area that makes it from 1 to {min(shape)}"
+            )
+        return Placement(count, side, max(round(min(shape) / 24), 1), candidates)
+
+    def positions(self, shape: tuple[int, ...]) -> Int[np.ndarray, "p 2"]:
+        counts = [max((length - self.side) // self.stride, 1) for length in shape]
+        return self.stride * np.indices(counts, np.int32).reshape(2, -1).T
+
+    @jax.jit
+    def masks(self, classifier: Classifier, examples: Example) -> Bool[Array, "n h w"]:
+        """The squares' union. They overlap only if no free position is left."""
+        shape = examples.image.shape[1:3]
+        positions = jnp.asarray(self.positions(shape))
+
+        def place(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            masks, free = carry
+            images = jnp.where(masks[..., None], GREY, examples.image)
+            keys = jax.vmap(jax.random.fold_in, (0, None))(examples.key, index)
+            covered = examples._replace(key=keys, image=images)
+            corners = positions[self._best(classifier, covered, positions, free)]
+            rows, cols = (np.arange(shape[k]) - corners[:, k, None] for k in (0, 1))
+            rows, cols = ((line >= 0) & (line < self.side) for line in (rows, cols))
+            apart = (jnp.abs(positions - corners[:, None]) >= self.side).any(-1)
+            return masks | (rows[:, :, None] & cols[:, None, :]), free & apart
+
+        count = len(examples.label)
+        empty = jnp.zeros((count, *shape), bool), jnp.ones((count, len(positions)), bool)
+        return jax.lax.fori_loop(0, self.count, place, empty)[0]
+
+    def _best(
+        self, classifier: Classifier, examples: Example, positions: Array, free: Array
+    ) -> Array:
+        """For each example, the index of the free position to take."""
+        tried = jnp.broadcast_to(jnp.arange(len(positions)), free.shape)
+        if self.candidates is not None:
+            scores = jnp.where(free, self._saliency(classifier, examples, positions), -1)
+            _, tried = jax.lax.top_k(scores, min(self.candidates, len(positions)))
+        free = jnp.take_along_axis(free, tried, 1)
+        losses = jnp.where(
+            free, self._grey_losses(classifier, examples, positions[tried]), -jnp.inf
+        )
+        # A loss that is flat says nothing, and its first position, a corner, would be the worst pick.
+        ties = (losses == losses.max(1, keepdims=True)) & free
+        flat = ties.sum(1, keepdims=True) >= 0.9 * free.sum(1, keepdims=True)
+        luck = jax.vmap(lambda key: jax.random.uniform(key, tried.shape[1:]))(examples.key)
+        choice = jnp.where(flat, ties + luck, losses).argmax(1)
+        return tried[jnp.arange(len(tried)), choice]
+
+    def _saliency(self, classifier: Classifier, examples: Example, positions: Array) -> Array:
+        def loss(images: Array) -> Array:
+            return jax.vmap(cross_entropy)(classifier.logits(images), examples).sum()
+
+        gradient = jax.grad(loss)(examples.image)
+        scale = jnp.maximum(jnp.abs(gradient).max((1, 2, 3), keepdims=True), 1e-37)
+        sums = (
+            jnp.pad(((gradient / scale) ** 2).sum(-1), [(0, 0), (1, 0), (1, 0)]).cumsum(1).cumsum(2)
+        )
+        (top, left), (bottom, right) = positions.T, positions.T + self.side
+        return (
+            sums[:, bottom, right]
+            - sums[:, top, right]
+            - sums[:, bottom, left]
+            + sums[:, top, left]
+        )
+
+    def _grey_losses(
+        self, classifier: Classifier, examples: Example, corners: Int[Array, "n p 2"]
+    ) -> Float[Array, "n p"]:
+        batch_size, each = 2 * default_batch_size(examples.image.shape[1:3]), corners.shape[1]
+
+        def of_images(some: tuple[Array, Array, Array]) -> Array:
+            images, labels, corners = some
+            logits_at = classifier.around(images)
+
+            def of_trials(trials: tuple[Array, Array]) -> Array:
+                offsets, sources = trials
+                grey = jnp.full((len(offsets), self.side, self.side, 3), GREY, images.dtype)
+                truth = Example(None, None, labels[sources])  # type: ignore[arg-type]
+                return jax.vmap(cross_entropy)(logits_at(grey, offsets, sources), truth)
+
+            trials = (corners.reshape(-1, 2), jnp.arange(len(images)).repeat(each))
+            return map_batches(of_trials, trials, batch_size).reshape(-1, each)
+
+        group = min(max(8 * batch_size // each, 1), batch_size // 2)
+        return map_batches(of_images, (examples.image, examples.label, corners), group)

@@ -1,0 +1,84 @@
+"""Signs that attacks fail on a model for reasons other than its robustness."""
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
+
+from artifact_design.attacks.stages import Attempt, Stage
+from patch3d.core.classifier import Classifier
+
+_MASKING = 0.002  # AutoAttack's limit on the share of images that only Square breaks.
+
+
+def model_warnings(
+    key: PRNGKeyArray, classifier: Classifier, images: Float[np.ndarray, "n h w 3"]
+) -> list[str]:
+    """Probes the model with a few images."""
+
+    def run(images: np.ndarray, index: int = 0) -> np.ndarray:
+        # A new function is traced anew, which exposes random numbers drawn in Python.
+        with jax.default_matmul_precision("float32"):
+            traced = jax.jit(lambda model, x, key: model.logits(x, key))
+            return np.asarray(traced(classifier, images, jax.random.fold_in(key, index)))
+
+    def differ(a: np.ndarray, b: np.ndarray) -> bool:
+        gaps, lengths = (np.linalg.norm(x.astype(float), axis=1) for x in (a - b, a))
+        return bool((gaps > 1e-4 * lengths).any())
+
+    batch = np.concatenate([images, images])
+    logits, warnings = run(batch), []
+    if logits.min() >= 0 and np.allclose(logits.sum(1, dtype=float), 1, rtol=0, atol=1e-5):
+        warnings.append(
+            "The model returns softmax probabilities, which weaken the attacks; make it return logits."
+        )
+    if classifier.randomized or (not classifier.deterministic and differ(logits, run(batch, 1))):
+        warnings.append(
+            "The model is randomised, so each verdict holds for one draw only. Evaluate it in "
+            "inference mode, or declare it as randomized and use AutoAttack's rand version."
+        )
+    elif not classifier.deterministic:
+        others = run(np.concatenate([images, images / 2]))
+        if differ(logits[: len(images)], others[: len(images)]):
+            warnings.append(
+                "The model's output for an image depends on the rest of its batch, as with batch "
+                "norm in training mode; evaluate it in inference mode."
+            )
+    return warnings
+
+
+class Evidence:
+    """What the attacks saw on each of `count` images."""
+
+    def __init__(self, count: int) -> None:
+        self.tried, self.sloped, self.bad, self.masked = np.zeros((4, count), bool)
+
+    def add(
+        self,
+        stage: Stage,
+        images: Int[np.ndarray, " m"],
+        attempt: Attempt,
+        fresh: Bool[np.ndarray, " m"],
+    ) -> None:
+        """Records an attempt on `images`, of which no earlier stage broke the `fresh`."""
+        if not stage.uses_gradient:
+            self.masked[images] |= attempt["won"] & fresh & self.tried[images]
+        elif "zero_gradient" in attempt:
+            self.tried[images] = True
+            self.sloped[images] |= ~attempt["zero_gradient"]
+            self.bad[images] |= attempt["bad_gradient"]
+
+    def warnings(self, predictions: Int[np.ndarray, " n"]) -> list[str]:
+        hint = "the model may be hiding its gradients, and be less robust than it looks"
+        masked = self.masked & (self.masked.mean() > _MASKING)
+        findings = [
+            (predictions < 0, "The model returned NaN on {}; none of them counts as robust."),
+            (self.bad, f"The gradient was not finite on {{}}: {hint}."),
+            (self.tried & ~self.sloped, f"Every attack met a zero gradient on {{}}: {hint}."),
+            (
+                masked,
+                f"Square broke {{}} that the gradient attacks did not (gradient masking): {hint}.",
+            ),
+        ]
+        return [
+            text.format(f"{hit.sum()} of {hit.size} images") for hit, text in findings if hit.any()
+        ]

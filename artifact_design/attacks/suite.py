@@ -1,0 +1,175 @@
+"""The attacks by name, and the stages that each name stands for."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from artifact_design.attacks import losses
+from artifact_design.attacks.apgd import APGD
+from artifact_design.attacks.budget import DigitalBudget, PhysicalBudget
+from artifact_design.attacks.fab import FAB
+from artifact_design.attacks.pgd import PGD
+from artifact_design.attacks.placement import Placement
+from artifact_design.attacks.square import Square
+from artifact_design.attacks.stages import Searching, Stage
+from artifact_design.attacks.stickers import RP2, Stickers
+from artifact_design.attacks.universal import universal_patch
+from patch3d.core.classifier import Classifier
+from patch3d.core.settings import setting
+
+DIGITAL = ("pgd", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t", "square")
+ENSEMBLES = {
+    "autoattack": ("apgd_ce", "apgd_t", "fab_t", "square"),
+    "autoattack_rand": ("apgd_ce", "apgd_dlr"),
+}
+_PHYSICAL = r"roa|roa_gradient|rp2|rp2_[1-9]\d?|universal"
+_NAMES = ", ".join(
+    [*ENSEMBLES, *DIGITAL, "roa, roa_gradient, rp2, rp2_<count> (as rp2_4), universal"]
+)
+_MAX_TARGETS, _RAND_PASSES = 9, 20
+
+
+def _option(default: Any, help: str, *limits: float, **rule: Any) -> Any:
+    return setting(default, help, *limits, evaluation=True, **rule)
+
+
+@dataclasses.dataclass(frozen=True)
+class AttackConfig(DigitalBudget, PhysicalBudget):
+    """Which attacks to run. The defaults are the published budgets."""
+
+    attacks: str = _option("autoattack", f"Attacks, separated by commas: {_NAMES}.")
+    iterations: int | None = _option(
+        None, "Steps of each gradient attack. Left out: 100, ROA 30, universal 500.", 1, 10**5
+    )
+    square_queries: int = _option(5000, "Proposals of the Square attack.", 1, 10**7)
+    sticker_colors: str = _option("any", "RP2's colours.", choices=("any", "black_and_white"))
+    printability: float = _option(1.0, "The weight of RP2's printability score.", 0, 10**6)
+    universal_target: str = _option("0", "The universal patch's target: an index or a name.")
+    order: str = _option(
+        "cumulative",
+        "Whether an attack gets only the images that earlier ones left.",
+        choices=("cumulative", "independent"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in self.names:
+            if name not in DIGITAL and not re.fullmatch(_PHYSICAL, name):
+                raise ValueError(f"there is no attack {name!r}; choose among {_NAMES}")
+
+    @property
+    def given(self) -> list[str]:
+        """The attacks and ensembles as named."""
+        return [name.strip().lower().replace("-", "_") for name in self.attacks.split(",")]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The single attacks, in order."""
+        return tuple(dict.fromkeys(n for name in self.given for n in ENSEMBLES.get(name, [name])))
+
+    @property
+    def passes(self) -> int:
+        return _RAND_PASSES if "autoattack_rand" in self.given else 1
+
+    def threat(self) -> str:
+        """The attacker's limits, in words."""
+        size = f"{255 * self.epsilon:.6g}/255" if self.norm == "linf" else f"{self.epsilon:g}"
+        limits = {
+            f"{self.norm.capitalize()} {size}"
+            if name in DIGITAL
+            else f"stickers on about {100 * self.area:g}% of the image": None
+            for name in self.names
+        }
+        return " or ".join(limits)
+
+    def notes(self, num_classes: int) -> tuple[str, ...]:
+        """What changes for a model with few classes."""
+        notes = []
+        if num_classes == 2 and {"apgd_t", "apgd_dlr"} & set(self.names):
+            notes.append("The DLR loss needs three classes, so APGD used the plain margin instead.")
+        elif num_classes == 3 and "apgd_t" in self.names:
+            notes.append("Targeted DLR needs four classes, so APGD-T used untargeted DLR instead.")
+        if num_classes <= _MAX_TARGETS and {"apgd_t", "fab_t"} & set(self.names):
+            notes.append(
+                f"With {num_classes} classes there are {num_classes - 1} targets, not nine."
+            )
+        return tuple(notes)
+
+    def stages(
+        self,
+        key: PRNGKeyArray,
+        classifier: Classifier,
+        images: Any,
+        mask: Any = None,
+        palette: Any = None,
+    ) -> list[Stage]:
+        """The stages for attacking `images`. `mask` and `palette` are RP2's."""
+        if (mask is None) == ("rp2" in self.names):
+            raise ValueError("the attack rp2 and a mask go together; give both or neither")
+        if palette is not None and not any(name.startswith("rp2") for name in self.names):
+            raise ValueError("a palette applies only to the rp2 attacks; add one, or leave it out")
+        stages: list[Stage] = []
+        for name in self.names:
+            if name in DIGITAL:
+                stages += self._digital(name, classifier.num_classes)
+            elif name == "universal":
+                steps, target = self.iterations or 500, self.universal_target
+                stages.append(universal_patch(key, classifier, images, self.area, target, steps))
+            else:
+                stages.append(self._stickers(name, images.shape[1:3], mask, palette))
+        return stages
+
+    def _digital(self, name: str, classes: int) -> Iterator[Stage]:
+        norm, steps = self.ball, self.iterations or 100
+        dlr = losses.dlr if classes > 2 else losses.margin
+        attack, targeted = {
+            "pgd": (PGD(norm, steps, max(2.5 / steps, 0.25) * self.epsilon), False),
+            "apgd_ce": (APGD(norm, steps), False),
+            "apgd_dlr": (APGD(norm, steps, dlr), False),
+            "apgd_t": (APGD(norm, steps, losses.targeted_dlr if classes > 3 else dlr), classes > 3),
+            "fab_t": (FAB(norm, steps), True),
+            "square": (Square(norm, self.square_queries), False),
+        }[name]
+        for rank in range(2, 2 + (min(_MAX_TARGETS, classes - 1) if targeted else 1)):
+            yield Searching(name, attack, rank, passes=self.passes)
+
+    def _stickers(self, name: str, shape: tuple[int, ...], mask: Any, palette: Any) -> Stage:
+        if name.startswith("roa"):
+            placement = Placement.covering(
+                self.area, shape, 1, 5 if name == "roa_gradient" else None
+            )
+            steps = self.iterations or 30
+            return Searching(name, PGD(Stickers(), steps, 0.01), stickers=placement)
+        ascent = PGD(Stickers(start_grey=name != "rp2"), self.iterations or 100, 0.1)
+        attack = RP2(
+            ascent, _checked_palette(palette), self.printability, self.sticker_colors != "any"
+        )
+        if name != "rp2":
+            return Searching(
+                name, attack, stickers=Placement.covering(self.area, shape, int(name[4:]))
+            )
+        mask = np.asarray(mask)
+        if mask.shape != shape or not np.isin(mask, (0, 1)).all() or not mask.any():
+            raise ValueError(
+                f"got a mask of shape {mask.shape}; give booleans of shape {shape}, true under the stickers"
+            )
+        return Searching(name, attack, stickers=mask.astype(bool))
+
+
+def _checked_palette(palette: Any) -> Any:
+    if palette is None:
+        return None
+    colors = np.asarray(palette, np.float32)
+    if (
+        colors.ndim != 2
+        or colors.shape[1] != 3
+        or not colors.size
+        or not ((colors >= 0) & (colors <= 1)).all()
+    ):
+        raise ValueError(f"got a palette of shape {colors.shape}; give rows of RGB in [0, 1]")
+    return jnp.asarray(colors)

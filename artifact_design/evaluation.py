@@ -1,0 +1,117 @@
+"""Robust accuracy of any classifier: AutoAttack, sticker attacks, and curves against budget."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
+
+from artifact_design.attacks.ensemble import AttackResult, run_stages
+from artifact_design.attacks.stages import Stage
+from artifact_design.attacks.suite import DIGITAL, AttackConfig
+from patch3d.core.checks import check_images
+from patch3d.core.classifier import Classifier
+
+Images, Labels = Float[ArrayLike, "n h w 3"], Int[ArrayLike, " n"]
+
+
+def evaluate(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    images: Images,
+    labels: Labels,
+    attacks: str | Sequence[str] = "autoattack",
+    *,
+    mask: ArrayLike | None = None,
+    palette: ArrayLike | None = None,
+    **settings: Any,
+) -> AttackResult:
+    """Each image's worst case over the named attacks.
+
+    Args:
+        attacks: See `AttackConfig.attacks`.
+        mask: For `rp2`: (height, width) booleans, true under the stickers.
+        palette: For the `rp2` attacks: printable colours, which switch on the printability score.
+        settings: `AttackConfig`'s, such as `epsilon`, `norm` and `area`.
+    """
+    names = attacks if isinstance(attacks, str) else ",".join(attacks)
+    config, checked = AttackConfig().updated({"attacks": names, **settings}), check_images(images)
+    stages = config.stages(key, classifier, checked, mask, palette)
+    result = run_stages(key, classifier, checked, labels, stages, config.order == "independent")
+    return dataclasses.replace(result, notes=config.notes(classifier.num_classes))
+
+
+def autoattack(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    images: Images,
+    labels: Labels,
+    epsilon: float = 8 / 255,
+    norm: str = "linf",
+    version: str = "standard",
+    **settings: Any,
+) -> AttackResult:
+    """AutoAttack (Croce and Hein, 2020): `standard`, or `rand` for randomised models."""
+    versions = {"standard": "autoattack", "rand": "autoattack_rand"}
+    if version not in versions:
+        raise ValueError(f"version is {version!r}; give standard or rand")
+    settings |= {"epsilon": epsilon, "norm": norm.lower()}
+    return evaluate(key, classifier, images, labels, versions[version], **settings)
+
+
+def sticker_attack(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    images: Images,
+    labels: Labels,
+    count: int = 4,
+    area: float = 0.05,
+    **settings: Any,
+) -> AttackResult:
+    """RP2^m: `count` square stickers that together cover about `area` of each image."""
+    return evaluate(key, classifier, images, labels, f"rp2_{count}", area=area, **settings)
+
+
+def curve_stages(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    images: Any,
+    config: AttackConfig,
+    budgets: Sequence[float],
+    palette: ArrayLike | None = None,
+) -> list[Stage]:
+    """The attacks at each budget in turn, named by it: an image that falls stays fallen."""
+    kinds = {"epsilon" if name in DIGITAL else "area" for name in config.names}
+    if len(kinds) > 1 or "rp2" in config.names:
+        raise ValueError(
+            f"attacks is {config.attacks!r}; a curve needs attacks that share one budget, epsilon or area"
+        )
+    if not len(budgets) or (np.diff(budgets) <= 0).any():
+        raise ValueError(f"budgets is {tuple(budgets)}; give them in increasing order")
+    (kind,) = kinds
+    return [
+        dataclasses.replace(stage, name=repr(float(budget)))  # type: ignore[type-var]
+        for budget in budgets
+        for stage in config.updated({kind: budget}).stages(key, classifier, images, None, palette)
+    ]
+
+
+def robustness_curve(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    images: Images,
+    labels: Labels,
+    budgets: Sequence[float],
+    attacks: str = "autoattack",
+    **settings: Any,
+) -> AttackResult:
+    """Attacks at increasing budgets: epsilons or, for sticker attacks, areas.
+
+    Returns:
+        The result at the largest budget. Its `survived` has one entry for each budget, in order.
+    """
+    config, checked = AttackConfig().updated({"attacks": attacks, **settings}), check_images(images)
+    stages = curve_stages(key, classifier, checked, config, budgets)
+    result = run_stages(key, classifier, checked, labels, stages)
+    return dataclasses.replace(result, notes=config.notes(classifier.num_classes))

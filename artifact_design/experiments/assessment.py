@@ -1,0 +1,138 @@
+"""An experiment's robustness evaluation: its settings, and running it resumably."""
+
+import dataclasses
+import hashlib
+import re
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import ImageColor
+
+from artifact_design.attacks.ensemble import AttackResult, run_stages
+from artifact_design.attacks.stages import Stage
+from artifact_design.attacks.suite import AttackConfig
+from artifact_design.evaluation import curve_stages
+from patch3d.core.classifier import Classifier, digest
+from patch3d.core.images import open_image
+from patch3d.core.runs import Run, progress_bar
+from patch3d.core.settings import Numbers, Settings, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class AssessmentSettings(Settings):
+    attack: AttackConfig = AttackConfig()
+    budgets: Numbers | None = setting(
+        None, "Increasing epsilons or sticker areas, for a curve.", 0, 10**4, evaluation=True
+    )
+    mask: str | None = setting(
+        None, "For rp2: an image, white under the stickers.", evaluation=True, path=True
+    )
+    palette: str | None = setting(
+        None, "For the rp2 attacks: printable colours, as in 000000,c1121c,white.", evaluation=True
+    )
+    min_robust_accuracy: float | None = setting(
+        None, "Exit with status 1 below this share, or if unreliable.", 0, 1, evaluation=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Assessed:
+    """One model's evaluation. `curves` are results whose `survived` follow the budgets."""
+
+    class_names: tuple[str, ...]
+    images: np.ndarray
+    labels: np.ndarray
+    result: AttackResult
+    curves: dict[str, AttackResult]
+
+    @property
+    def warnings(self) -> list[str]:
+        results = [self.result, *self.curves.values()]
+        return list(dict.fromkeys(text for result in results for text in result.warnings))
+
+
+class Assessment:
+    """Constructing one checks the settings against a model's classes and image size."""
+
+    def __init__(
+        self,
+        settings: AssessmentSettings,
+        run: Run,
+        class_names: tuple[str, ...],
+        size: tuple[int, int],
+    ) -> None:
+        self.settings, self.run = settings, run
+        self.mask = _read_mask(Path(settings.mask)) if settings.mask else None
+        self.palette = (
+            [_color(text) for text in settings.palette.split(",")] if settings.palette else None
+        )
+        stand_in = Classifier.from_function(lambda x: x, len(class_names), class_names)
+        self._plans(jax.random.key(0), stand_in, np.zeros((1, *size, 3), np.uint8))
+
+    def _plans(
+        self, key: jax.Array, classifier: Classifier, images: np.ndarray
+    ) -> dict[str, list[Stage]]:
+        """The main evaluation's stages under the name "", then each curve's."""
+        config, budgets = self.settings.attack, self.settings.budgets
+        plans = {"": config.stages(key, classifier, images, self.mask, self.palette)}
+        if budgets:
+            for name in config.given if config.order == "independent" else [config.attacks]:
+                one = config.updated({"attacks": name})
+                palette = self.palette if "rp2" in name else None
+                plans[name] = curve_stages(key, classifier, images, one, budgets, palette)
+        return plans
+
+    def __call__(
+        self,
+        name: str,
+        key: jax.Array,
+        classifier: Classifier,
+        images: np.ndarray,
+        labels: np.ndarray,
+    ) -> Assessed:
+        config, results = self.settings.attack, {}
+        inputs = digest((classifier, images, labels, jax.random.key_data(key), self.mask))
+        for plan, stages in self._plans(key, classifier, images).items():
+            work = repr(
+                (
+                    inputs,
+                    jax.tree.structure(classifier.forward.args),
+                    config,
+                    self.settings.budgets,
+                    self.palette,
+                    plan,
+                )
+            )
+            memo = self.run.memo(hashlib.sha256(work.encode()).hexdigest()[:16])
+            independent = config.order == "independent" and not plan
+            title = f"{name}: {plan} curve" if plan else f"attacking {name}"
+            with progress_bar(title, len(labels) * len(stages), "attempt") as bar:
+                results[plan] = run_stages(
+                    key, classifier, images, labels, stages, independent, bar.update, memo
+                )
+        return Assessed(classifier.class_names, images, labels, results.pop(""), results)
+
+    def failure(self, assessed: Assessed) -> str | None:
+        """Why the model does not pass `min_robust_accuracy`, if it does not."""
+        least, accuracy = self.settings.min_robust_accuracy, assessed.result.robust.mean()
+        if least is not None and accuracy < least:
+            return f"robust accuracy is {accuracy:.2%}, below the required {least:.2%}"
+        if least is not None and assessed.warnings:
+            return "the evaluation is unreliable, so it cannot show the required robust accuracy"
+        return None
+
+
+def _read_mask(file: Path) -> np.ndarray:
+    pixels = np.asarray(open_image(file).convert("LA"))
+    return (pixels > 127).all(-1)
+
+
+def _color(text: str) -> list[float]:
+    text = re.sub(r"^([0-9a-fA-F]{6})$", r"#\1", text.strip())
+    try:
+        return [channel / 255 for channel in ImageColor.getrgb(text)[:3]]
+    except ValueError:
+        raise ValueError(
+            f"palette has the colour {text!r}; give one such as c1121c or white"
+        ) from None

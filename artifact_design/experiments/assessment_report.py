@@ -1,0 +1,148 @@
+"""A robustness evaluation as metrics, report blocks and per-image records."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from artifact_design.attacks.suite import DIGITAL
+from artifact_design.experiments.assessment import Assessed, AssessmentSettings
+from patch3d.core import plots
+from patch3d.core.checks import as_float
+from patch3d.core.report import Figure, Table
+from patch3d.core.statistics import format_rate, rate
+
+_GALLERY = 8
+
+
+def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
+    result, names = assessed.result, assessed.class_names
+    return {
+        "benign": rate(result.benign),
+        "robust": rate(result.robust),
+        "reliable": not assessed.warnings,
+        "by_attack": {name: rate(survived) for name, survived in result.survived.items()},
+        "by_class": [
+            {
+                "class": names[label],
+                "benign": rate(result.benign[assessed.labels == label]),
+                "robust": rate(result.robust[assessed.labels == label]),
+            }
+            for label in np.unique(assessed.labels)
+        ],
+        "covered": result.covered,
+        "curves": {
+            name: {
+                "budgets": settings.budgets,
+                "robust": [rate(survived) for survived in curve.survived.values()],
+                "covered": [curve.covered.get(budget) for budget in curve.survived],
+            }
+            for name, curve in assessed.curves.items()
+        },
+        "notes": settings.attack.notes(len(names)),
+    }
+
+
+def summary(assessed: Assessed, settings: AssessmentSettings) -> dict[str, str]:
+    return {
+        "Benign accuracy": format_rate(rate(assessed.result.benign)),
+        f"Robust accuracy at {settings.attack.threat()}": format_rate(rate(assessed.result.robust)),
+    }
+
+
+def blocks(
+    name: str, assessed: Assessed, settings: AssessmentSettings
+) -> list[str | Table | Figure]:
+    """The report's section on one model; `name` prefixes its figures' files."""
+    found, config = metrics(assessed, settings), settings.attack
+    order = "after it alone" if config.order == "independent" else "after it and those above it"
+    by_attack = [
+        [
+            attack,
+            format_rate(survived),
+            f"{found['covered'][attack]:.2%}" if attack in found["covered"] else "",
+        ]
+        for attack, survived in found["by_attack"].items()
+    ]
+    by_class = [
+        [_short(row["class"]), format_rate(row["benign"]), format_rate(row["robust"])]
+        for row in found["by_class"]
+    ]
+    return [
+        f"An image is robust if it is classified correctly, and stays so under every attack "
+        f"within {config.threat()}. All {len(assessed.labels):,} images count, also those that are "
+        "wrong to begin with. Every success was confirmed by a plain float32 pass.",
+        *found["notes"],
+        Table(
+            ["Attack", f"Accuracy {order}", "Area covered" if found["covered"] else ""], by_attack
+        ),
+        *_curves(name, found["curves"], settings),
+        *_gallery(name, assessed),
+        Table(["Class", "Benign", "Robust"], by_class),
+    ]
+
+
+def records(assessed: Assessed, sources: Sequence[Any], source_name: str) -> Table:
+    """One row for each image; `sources` says where each came from."""
+    result = assessed.result
+    changes = [
+        (np.abs(delta).max(), np.linalg.norm(delta), (delta != 0).any(-1).mean().round(6))
+        for delta in map(lambda a, b: a - as_float(b), result.adversarial, assessed.images)
+    ]
+    header = ["image", source_name, "label", "benign", "robust", "broken_by", "prediction"]
+    rows = [
+        (
+            *(index, sources[index], label, int(result.benign[index]), int(result.robust[index])),
+            *(result.broken_by[index], result.predictions[index], *changes[index]),
+        )
+        for index, label in enumerate(assessed.labels)
+    ]
+    return Table([*header, "linf", "l2", "area_changed"], rows)
+
+
+def _short(class_name: str) -> str:
+    return class_name.partition(",")[0]
+
+
+def _curves(name: str, curves: dict[str, Any], settings: AssessmentSettings) -> list[Figure]:
+    if not settings.budgets:
+        return []
+    config, budgets = settings.attack, np.array(settings.budgets)
+    scale, label = {"linf": (255, "Linf budget (/255)"), "l2": (1, "L2 budget")}[config.norm]
+    points = dict.fromkeys(curves, scale * budgets)
+    if config.names[0] not in DIGITAL:
+        label = "area really covered (% of the image)"
+        points = {
+            attack: 100
+            * np.array(
+                [area or budget for area, budget in zip(curve["covered"], budgets, strict=True)]
+            )
+            for attack, curve in curves.items()
+        }
+    lines = {attack: (points[attack], curve["robust"]) for attack, curve in curves.items()}
+    caption = "Accuracy against budget, with 95% intervals. An image that falls stays fallen at larger budgets."
+    return [Figure(f"{name}_curve", caption, plots.rate_curves(lines, label, "robust accuracy"))]
+
+
+def _gallery(name: str, assessed: Assessed) -> list[Figure]:
+    result, names = assessed.result, [*map(_short, assessed.class_names), "NaN"]
+    fallen = np.flatnonzero(result.benign & ~result.robust)[:_GALLERY]
+    if not len(fallen):
+        return []
+    clean, adversarial = as_float(assessed.images[fallen]), result.adversarial[fallen]
+    change = adversarial - clean
+    change = 0.5 + change / (2 * np.abs(change).max((1, 2, 3), keepdims=True) + 1e-12)
+    titles = [
+        [names[label] for label in assessed.labels[fallen]],
+        [names[label] for label in result.predictions[fallen]],
+        list(result.broken_by[fallen]),
+    ]
+    rows = [list(clean), list(adversarial), list(change)]
+    png = plots.gallery(rows, titles, ["image", "attacked", "change"])
+    return [
+        Figure(
+            f"{name}_examples",
+            "The first images that fell, with the predictions and the attack.",
+            png,
+        )
+    ]
