@@ -27,7 +27,11 @@ class ColorConfig(Settings):
         600, "Colour updates: Algorithm 1's T, at most one a step.", 1, 10**6
     )
     color_step: float = setting(0.01, "How far an update moves each channel.", 1e-6, 1)
-    color_start: str = setting("random", "The first colours.", choices=("random", "grey"))
+    color_start: str = setting(
+        "random",
+        "The first colours; spread keeps classes apart.",
+        choices=("random", "grey", "spread"),
+    )
     color_classes: str = setting(
         "one", "Classes updated in each iteration; the paper has one.", choices=("one", "all")
     )
@@ -77,6 +81,8 @@ class ColorSearch:
         colors = jnp.full_like(self._synthesizer.colors, 0.5)
         if self.config.color_start == "random":
             colors = jax.random.uniform(self._keys[0], colors.shape, colors.dtype)
+        elif self.config.color_start == "spread":
+            colors = spread_colors(self._keys[0], self._synthesizer)
         history = jnp.tile(colors, (self.config.iterations + 1, 1, 1))
         return ColorState(self.trainer.start(), colors, history)
 
@@ -107,6 +113,20 @@ class ColorSearch:
         labels = jnp.repeat(classes, config.color_images)
         gradient = color_gradient(key, synthesizer, classifier, attack, labels)
         return jnp.clip(synthesizer.colors - config.color_step * jnp.sign(gradient), 0, 1)
+
+
+def spread_colors(key: PRNGKeyArray, synthesizer: Synthesizer) -> Float[Array, "k 3"]:
+    """Of many random starts, the one in which look-alike classes differ most in hue.
+
+    The search pushes each colour outwards to a corner of the RGB cube, so two
+    classes that start alike end alike, and nothing parts them again.
+    """
+    shapes = synthesizer.shapes
+    starts = jax.random.uniform(key, (2**19 // len(shapes) ** 2 + 1, len(shapes), 3))
+    hues = starts - starts.mean(-1, keepdims=True)
+    closeness = 1 / (((hues[:, :, None] - hues[:, None]) ** 2).sum(-1) + 1e-3)
+    alike = (shapes[:, None] == shapes) & ~jnp.eye(len(shapes), dtype=bool)
+    return starts[(closeness * alike).sum((1, 2)).argmin()]
 
 
 def color_gradient(

@@ -85,7 +85,8 @@ def curve_stages(
     kinds = {"epsilon" if name in DIGITAL else "area" for name in config.names}
     if len(kinds) > 1 or "rp2" in config.names:
         raise ValueError(
-            f"attacks is {config.attacks!r}; a curve needs attacks that share one budget, epsilon or area"
+            f"attacks is {config.attacks!r}; a curve needs attacks that share one budget, "
+            "epsilon or area"
         )
     if not len(budgets) or (np.diff(budgets) <= 0).any():
         raise ValueError(f"budgets is {tuple(budgets)}; give them in increasing order")

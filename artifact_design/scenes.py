@@ -18,24 +18,28 @@ class Scenes:
         backgrounds: The view without its sign.
         boxes: The sign's centre (x, y) and its side, as fractions of the image.
         lights: What a white sign looks like there.
+        blurs: How far out of focus the view is: a Gaussian's sigma in pixels, up to 2.5.
     """
 
     backgrounds: Float[Array, "shapes m h w 3"]
     boxes: Float[Array, "shapes m 3"]
     lights: Float[Array, "shapes m 3"]
+    blurs: Float[Array, "shapes m"]
 
 
 @jax.jit(static_argnums=(1, 2))
 def generate_scenes(key: PRNGKeyArray, shapes: int, size: int = IMAGE_SIZE) -> Scenes:
-    """Sky, trees, a wall, a verge and a pole, from dusk to full daylight.
+    """Sky, trees, a wall, a verge and a pole, in daylight.
 
-    Sign sizes and light levels follow GTSRB's training photos. Every shape gets
-    the same spread of light, and its held-out scenes one dim and one bright level.
+    Sign sizes follow GTSRB's training photos. Every shape gets the same spread of
+    light and blur, and its held-out scenes a value on each side of the middle.
     """
-    levels = jnp.linspace(0.3, 1.0, SCENES_PER_SHAPE)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
+    levels = jnp.linspace(0.8, 1.0, SCENES_PER_SHAPE)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
+    blurs = jnp.linspace(1.3, 2.1, SCENES_PER_SHAPE)[jnp.array([3, 0, 6, 1, 5, 2, 4])]
     keys = jax.random.split(key, (shapes, SCENES_PER_SHAPE))
     scenes = jax.vmap(jax.vmap(lambda key, level: _scene(key, level, size)), (0, None))
-    return Scenes(*scenes(keys, levels))
+    backgrounds, boxes, lights = scenes(keys, levels)
+    return Scenes(backgrounds, boxes, lights, jnp.tile(blurs * size / IMAGE_SIZE, (shapes, 1)))
 
 
 def _scene(key: PRNGKeyArray, level: Array, size: int) -> tuple[Array, Array, Array]:

@@ -19,8 +19,6 @@ from patch3d.core.warp import project
 HELD_OUT_VIEWS = 4  # Two scenes of each shape, and their mirror images.
 VARIANTS = 15  # For each leading augmentation, so 225 images for each class in each view.
 _VALIDATION_SHARE = 30  # One image in this many, from the training scenes.
-_GLARE = 0.12  # In GTSRB's clearest training photos, black ink is this bright beside white.
-_LENS_SIGMA = 0.6  # In pixels; it makes the signs about as sharp as in those photos.
 _BLOCK = 1024  # Images in each call to the device, so that every split compiles the same shape.
 _SCENE_SEED = 0  # The scenes are part of the data set, so they are the same in every run.
 
@@ -43,6 +41,7 @@ class Synthesizer:
     lights: Float[Array, "k views 3"]
     colors: Float[Array, "k 3"]
     solid: Bool[Array, " k"]
+    shapes: Int[Array, " k"]
 
     @staticmethod
     def create(standard: Standard, scenes: Scenes | None = None) -> "Synthesizer":
@@ -50,7 +49,14 @@ class Synthesizer:
         if scenes is None:
             scenes = generate_scenes(jax.random.key(_SCENE_SEED), int(standard.shapes.max()) + 1)
         grounds, pictograms, lights = _place(standard, scenes)
-        return Synthesizer(grounds, pictograms, lights, standard.colors, standard.solid)
+        return Synthesizer(
+            grounds,
+            pictograms,
+            lights,
+            standard.colors,
+            standard.solid,
+            jnp.asarray(standard.shapes),
+        )
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -72,7 +78,7 @@ class Synthesizer:
             color, solid, light = self.colors[label], self.solid[label], self.lights[label, view]
             strength_key, augment_key = jax.random.split(key)
             strengths = sample_strengths(strength_key, leading)
-            seen = _GLARE * light + (1 - _GLARE) * print_on(ground, pictogram, color, solid, light)
+            seen = print_on(ground, pictogram, color, solid, light)
             return augment(augment_key, seen, strengths)
 
         return jax.vmap(one)(recipes)
@@ -91,23 +97,25 @@ class Synthesizer:
         return self.render(self.draw(recipe_key, labels)), labels
 
 
-def _through_lens(image: Array) -> Array:
-    padded = jnp.pad(image, [(2, 2), (2, 2), (0, 0)], "edge")
-    return pix.gaussian_blur(padded, _LENS_SIGMA, 5, padding="VALID")
+def _defocus(image: Array, sigma: Array) -> Array:
+    padded = jnp.pad(image, [(5, 5), (5, 5), (0, 0)], "edge")
+    return pix.gaussian_blur(padded, sigma, 11, padding="VALID")
 
 
 @jax.jit
 def _place(standard: Standard, scenes: Scenes) -> tuple[Array, Array, Array]:
     """Mirrors the scenes, never the signs, and draws each sign into each view."""
 
-    def view(drawing: Array, background: Array, box: Array, light: Array) -> tuple[Array, ...]:
+    def view(
+        drawing: Array, background: Array, box: Array, light: Array, blur: Array
+    ) -> tuple[Array, ...]:
         (height, width, _), texels = background.shape, len(drawing)
         scale = texels / (box[2] * width)
         left, top = texels / 2 - scale * box[0] * width, texels / 2 - scale * box[1] * height
         matrix = jnp.array([[scale, 0, left], [0, scale, top], [0, 0, 1]])
         layers, _ = project(drawing, matrix, (height, width))
         ground = background * (1 - layers[..., 3:4]) + layers[..., :3] * light
-        return _through_lens(ground), _through_lens(layers[..., 4:]), light
+        return _defocus(ground, blur), _defocus(layers[..., 4:], blur), light
 
     def with_mirror(original: Array, mirrored: Array) -> Array:
         both = jnp.stack([original, mirrored], 2)
@@ -117,9 +125,10 @@ def _place(standard: Standard, scenes: Scenes) -> tuple[Array, Array, Array]:
         with_mirror(scenes.backgrounds, scenes.backgrounds[..., ::-1, :]),
         with_mirror(scenes.boxes, scenes.boxes.at[..., 0].set(1 - scenes.boxes[..., 0])),
         with_mirror(scenes.lights, scenes.lights),
+        with_mirror(scenes.blurs, scenes.blurs),
     )
     drawings = jnp.concatenate([standard.blanks, standard.pictograms], -1)
-    return jax.lax.map(lambda sign: jax.vmap(view, (None, 0, 0, 0))(*sign), (drawings, *views))
+    return jax.lax.map(lambda sign: jax.vmap(view, (None, 0, 0, 0, 0))(*sign), (drawings, *views))
 
 
 class Split(NamedTuple):

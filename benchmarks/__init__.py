@@ -1,1 +1,1 @@
-"""Benchmarks against PyTorch: `python -m benchmarks`."""
+"""Comparisons with PyTorch: `benchmarks.speed` and `benchmarks.strength`."""

@@ -12,9 +12,12 @@ from PIL import Image
 
 import artifact_design as ad
 import patch3d
+from artifact_design.attacks import reliability
+from artifact_design.attacks.stages import Searching
 from artifact_design.colors import ColorSearch
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.core import runs
+from patch3d.core.images import encode_png
 from patch3d.core.main import main
 from patch3d.optimize import PatchTrainer
 
@@ -24,6 +27,8 @@ SIGNS = [
     "--batch_size=8",
     "--color_images=1",
     "--test_images=14",
+    "--iterations=3",
+    "--square_queries=10",
 ]
 
 
@@ -79,7 +84,8 @@ def test_a_signs_run_leaves_standards_and_models_that_load(finished):
         standard = ad.load_standard(finished["signs"] / arm)
         np.testing.assert_array_equal(standard.colors, np.float32(metrics[arm]["colors"]))
         assert metrics[arm]["robust"].keys() == {"value", "count", "total", "low", "high"}
-        assert metrics[arm]["robust"]["count"] <= metrics[arm]["benign"]["count"] <= 14
+        assert metrics[arm]["robust"]["total"] == 14
+        assert metrics[arm]["benign"]["total"] == 6300
     assert metrics["original"]["colors"] != metrics["optimized"]["colors"]
     assert patch3d.load_classifier(finished["signs"]).class_names == standard.class_names
 
@@ -191,3 +197,91 @@ def test_help_lists_only_the_chosen_experiments_flags(command):
     )
     assert "--yaw_deg" in shown.stdout
     assert "--color_step" not in shown.stdout
+
+
+def test_a_sign_model_is_attacked_in_its_own_scenes_as_its_run_did(finished, tmp_path):
+    model = f"--model={finished['signs']}"
+    assert run("eval", tmp_path, model, *SIGNS[-3:]) == 0
+    expected = results(finished["signs"])["metrics"]["optimized"]
+    for name in ("robust", "by_attack", "by_class"):
+        assert results(tmp_path)["metrics"][name] == expected[name]
+
+
+@pytest.mark.parametrize("preset", ["figure13_quick", "figure13"])
+def test_figure_13_has_a_falling_curve_for_each_attack(preset, tmp_path):
+    toy = ["--steps=4", "--batch_size=4", "--test_images=7", "--iterations=2", "--attack_steps=1"]
+    small = ["--architecture=small_cnn", "--attacks=roa", "--budgets=0.02,0.05"]
+    assert run("train", tmp_path, f"--preset={preset}", *toy, *small) == 0
+    (curve,) = results(tmp_path)["metrics"]["curves"].values()
+    assert curve["covered"][0] == pytest.approx(49 / 48**2)
+    assert curve["robust"][0]["count"] >= curve["robust"][1]["count"]
+    assert (tmp_path / "figures/original_curve.png").is_file()
+
+
+@pytest.fixture(scope="module")
+def labelled(small_model, photos, tmp_path_factory):
+    """Flags for attacking photos that lie in the folders of the model's own predictions."""
+    folder, images = tmp_path_factory.mktemp("labelled"), photos(48, 48)
+    classifier = patch3d.load_classifier(small_model)
+    for index, label in enumerate(classifier(images).argmax(1).tolist()):
+        (folder / str(label)).mkdir(exist_ok=True)
+        (folder / f"{label}/{index}.png").write_bytes(encode_png(images[index]))
+    return [f"--model={small_model}", f"--images={folder}", "--epsilon=2/255", *SIGNS[-2:]]
+
+
+def test_an_evaluation_resumes_and_its_images_reproduce_its_count(
+    labelled, small_model, tmp_path, monkeypatch
+):
+    assert run("eval", tmp_path / "whole", *labelled) == 0
+    search, attempts = Searching.run, []
+
+    def interrupted_once(self, *arguments):
+        attempts.append(self.name)
+        if len(attempts) == 3:
+            raise KeyboardInterrupt
+        return search(self, *arguments)
+
+    monkeypatch.setattr(Searching, "run", interrupted_once)
+    assert run("eval", tmp_path / "parts", *labelled) == 130
+    assert run("eval", tmp_path / "parts", *labelled, "--epsilon=0.031") == 2
+    assert run("eval", tmp_path / "parts", *labelled) == 0
+    assert (attempts.count("apgd_ce"), attempts.count("apgd_t")) == (1, 4 + 1)
+    assert results(tmp_path / "parts") == results(tmp_path / "whole")
+
+    found, adversarial = results(tmp_path / "parts"), np.load(tmp_path / "parts/adversarial.npy")
+    np.testing.assert_array_equal(adversarial, np.load(tmp_path / "whole/adversarial.npy"))
+    rows = csv.DictReader((tmp_path / "parts/images.csv").read_text().splitlines())
+    correct = patch3d.load_classifier(small_model)(adversarial).argmax(1) == np.array(
+        [int(r["label"]) for r in rows]
+    )
+    assert (
+        0
+        < correct.sum()
+        == found["metrics"]["robust"]["count"]
+        < found["metrics"]["benign"]["count"]
+    )
+    assert (found["settings"]["epsilon"], found["settings"]["seed"]) == (2 / 255, 0)
+    assert len(found["inputs"]["model_sha256"]) == 64
+    assert "jax" in found["versions"]
+
+
+def test_the_exit_status_gates_on_accuracy_and_on_reliability(labelled, tmp_path, monkeypatch):
+    flags = [*labelled, "--attacks=apgd_ce"]
+    assert run("eval", tmp_path / "a", *flags, "--min_robust_accuracy=0.99") == 1
+    assert "below the required 99" in results(tmp_path / "a")["failure"]
+    assert run("eval", tmp_path / "a") == 1
+    assert run("eval", tmp_path / "a", "--min_robust_accuracy=0.01") == 0
+    monkeypatch.setattr(reliability, "model_warnings", lambda *_: ["It returns softmax."])
+    assert run("eval", tmp_path / "b", *flags, "--min_robust_accuracy=0.01") == 1
+    assert results(tmp_path / "b")["warnings"] == ["It returns softmax."]
+    assert results(tmp_path / "b")["metrics"]["reliable"] is False
+    assert "Unreliable.</b> It returns softmax." in (tmp_path / "b/report.html").read_text()
+
+
+def test_rp2_takes_its_mask_from_an_image(labelled, tmp_path):
+    mask = Image.new("L", (48, 48))
+    mask.paste(255, (8, 8, 32, 20))
+    mask.save(tmp_path / "mask.png")
+    flags = ["--attacks=rp2", f"--mask={tmp_path}/mask.png", "--palette=000000, #c1121c,white"]
+    assert run("eval", tmp_path / "run", *labelled, *flags) == 0
+    assert results(tmp_path / "run")["metrics"]["covered"] == {"rp2": 0.125}

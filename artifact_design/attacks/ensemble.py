@@ -148,7 +148,7 @@ _image_keys = jax.jit(jax.vmap(jax.random.fold_in, (None, 0)))
 def _confirmed(
     stage: Stage, classifier: Classifier, examples: Example, pending: np.ndarray, logits: np.ndarray
 ) -> Attempt:
-    """The stage's outcome for the pending images, with the adversarial images of those that fell."""
+    """The outcome for the pending images, with the adversarial images of those that fell."""
     attempt = stage.run(classifier, examples, pending, logits)
     attempt["predictions"] = predict(classifier, attempt["adversarial"])
     attempt["won"] = attempt["predictions"] != np.asarray(examples.label)

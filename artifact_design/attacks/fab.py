@@ -69,7 +69,7 @@ class FAB:
             image + _OVERSHOOT * from_image
         )
 
-        # One query both checks a step and linearises the next, unless the check calls for a retreat.
+        # One query both checks a step and linearises the next, unless it calls for a retreat.
         retreat = state.stepped & (answer.logits.argmax() != example.label)
         point = jnp.where(retreat, image + _RETREAT * (point - image), ahead.clip(0, 1))
         return FABState(point, state.steps + ~retreat, ~retreat)

@@ -1,4 +1,4 @@
-"""Where to put square stickers: the search of the rectangular occlusion attack (Wu et al., 2020)."""
+"""Where to put square stickers: the rectangular occlusion attack's search (Wu et al., 2020)."""
 
 import dataclasses
 import math
@@ -37,7 +37,7 @@ class Placement:
     def covering(
         area: float, shape: tuple[int, ...], count: int = 1, candidates: int | None = None
     ) -> "Placement":
-        """The squares whose total is nearest to `area` of the image, tried every 1/24 of its side."""
+        """Squares that cover about `area` of the image, tried every 1/24 of its side."""
         side = round(math.sqrt(area * math.prod(shape) / count))
         if not 1 <= side <= min(shape):
             raise ValueError(
@@ -83,7 +83,7 @@ class Placement:
         losses = jnp.where(
             free, self._grey_losses(classifier, examples, positions[tried]), -jnp.inf
         )
-        # A loss that is flat says nothing, and its first position, a corner, would be the worst pick.
+        # A flat loss says nothing, and its first position, a corner, would be the worst pick.
         ties = (losses == losses.max(1, keepdims=True)) & free
         flat = ties.sum(1, keepdims=True) >= 0.9 * free.sum(1, keepdims=True)
         luck = jax.vmap(lambda key: jax.random.uniform(key, tried.shape[1:]))(examples.key)

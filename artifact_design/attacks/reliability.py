@@ -29,7 +29,7 @@ def model_warnings(
     logits, warnings = run(batch), []
     if logits.min() >= 0 and np.allclose(logits.sum(1, dtype=float), 1, rtol=0, atol=1e-5):
         warnings.append(
-            "The model returns softmax probabilities, which weaken the attacks; make it return logits."
+            "The model returns softmax probabilities, which weaken attacks; return logits instead."
         )
     if classifier.randomized or (not classifier.deterministic and differ(logits, run(batch, 1))):
         warnings.append(

@@ -22,7 +22,8 @@ def _sides(shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _corner(draws: Float[Array, "2"], side: Array, shape: tuple[int, ...]) -> Array:
-    return (draws * (np.array(shape[:2]) - side)).astype(jnp.int32)
+    """Unlike the reference's, windows reach the last row and column."""
+    return (draws * (np.array(shape[:2]) - side + 1)).astype(jnp.int32)
 
 
 def _window(corner: Array, side: Array, shape: tuple[int, ...]) -> Bool[Array, "h w"]:
@@ -118,7 +119,7 @@ class SquareState(NamedTuple):
 
 @pytree
 class Square:
-    """Keeps a proposal if it raises the loss. Unlike the reference, each image draws its own windows."""
+    """Keeps a proposal if it raises the loss. Each image draws its own windows."""
 
     threat: Norm
     queries: int = 5000

@@ -156,7 +156,8 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
         mask = np.asarray(mask)
         if mask.shape != shape or not np.isin(mask, (0, 1)).all() or not mask.any():
             raise ValueError(
-                f"got a mask of shape {mask.shape}; give booleans of shape {shape}, true under the stickers"
+                f"got a mask of shape {mask.shape}; give booleans of shape {shape}, "
+                "true under the stickers"
             )
         return Searching(name, attack, stickers=mask.astype(bool))
 

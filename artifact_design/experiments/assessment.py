@@ -38,13 +38,19 @@ class AssessmentSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Assessed:
-    """One model's evaluation. `curves` are results whose `survived` follow the budgets."""
+    """One model's evaluation.
+
+    Attributes:
+        curves: Results whose `survived` follow the budgets.
+        benign: Which images are correct unattacked, perhaps of more than were attacked.
+    """
 
     class_names: tuple[str, ...]
     images: np.ndarray
     labels: np.ndarray
     result: AttackResult
     curves: dict[str, AttackResult]
+    benign: np.ndarray
 
     @property
     def warnings(self) -> list[str]:
@@ -111,7 +117,8 @@ class Assessment:
                 results[plan] = run_stages(
                     key, classifier, images, labels, stages, independent, bar.update, memo
                 )
-        return Assessed(classifier.class_names, images, labels, results.pop(""), results)
+        result = results.pop("")
+        return Assessed(classifier.class_names, images, labels, result, results, result.benign)
 
     def failure(self, assessed: Assessed) -> str | None:
         """Why the model does not pass `min_robust_accuracy`, if it does not."""

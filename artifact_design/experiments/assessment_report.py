@@ -18,7 +18,7 @@ _GALLERY = 8
 def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
     result, names = assessed.result, assessed.class_names
     return {
-        "benign": rate(result.benign),
+        "benign": rate(assessed.benign),
         "robust": rate(result.robust),
         "reliable": not assessed.warnings,
         "by_attack": {name: rate(survived) for name, survived in result.survived.items()},
@@ -45,7 +45,7 @@ def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
 
 def summary(assessed: Assessed, settings: AssessmentSettings) -> dict[str, str]:
     return {
-        "Benign accuracy": format_rate(rate(assessed.result.benign)),
+        "Benign accuracy": format_rate(rate(assessed.benign)),
         f"Robust accuracy at {settings.attack.threat()}": format_rate(rate(assessed.result.robust)),
     }
 
@@ -70,7 +70,7 @@ def blocks(
     ]
     return [
         f"An image is robust if it is classified correctly, and stays so under every attack "
-        f"within {config.threat()}. All {len(assessed.labels):,} images count, also those that are "
+        f"within {config.threat()}. All {len(assessed.labels):,} attacked images count, also those "
         "wrong to begin with. Every success was confirmed by a plain float32 pass.",
         *found["notes"],
         Table(
@@ -120,7 +120,7 @@ def _curves(name: str, curves: dict[str, Any], settings: AssessmentSettings) -> 
             for attack, curve in curves.items()
         }
     lines = {attack: (points[attack], curve["robust"]) for attack, curve in curves.items()}
-    caption = "Accuracy against budget, with 95% intervals. An image that falls stays fallen at larger budgets."
+    caption = "Accuracy with 95% intervals. An image that falls stays fallen at larger budgets."
     return [Figure(f"{name}_curve", caption, plots.rate_curves(lines, label, "robust accuracy"))]
 
 

@@ -61,12 +61,12 @@ class SignsExperiment(StandardExperiment):
         summary: dict[str, str] = {}
         sections, records, arrays, warnings = {"The signs": _signs(standards)}, {}, {}, []
         for arm, standard in standards.items():
-            assessed, test = self.attack(arm)
+            assessed, scenes = self.attack(arm)
             colors = np.asarray(standard.colors).tolist()
             metrics[arm] = {"colors": colors, **report.metrics(assessed, settings)}
             summary |= {f"{k}, {arm}": v for k, v in report.summary(assessed, settings).items()}
             sections[f"The {arm} standard"] = report.blocks(arm, assessed, settings)
-            records[f"{arm}_images"] = report.records(assessed, list(test.scenes), "scene")
+            records[f"{arm}_images"] = report.records(assessed, scenes, "scene")
             arrays[f"{arm}_adversarial"] = assessed.result.adversarial
             warnings += [f"For the {arm} standard: {text}" for text in assessed.warnings]
         gain = metrics["optimized"]["robust"]["value"] - metrics["original"]["robust"]["value"]

@@ -4,11 +4,12 @@ import dataclasses
 
 import jax
 
+from artifact_design.attacks.ensemble import predict
 from artifact_design.experiments.assessment import Assessed, Assessment, AssessmentSettings
 from artifact_design.scenes import IMAGE_SIZE
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
-from artifact_design.synthesis import Split, Synthesizer, render_split
+from artifact_design.synthesis import Synthesizer, render_split
 from artifact_design.training import TrainConfig, Trainer, TrainState
 from patch3d.core.classifier import digest
 from patch3d.core.experiment import Experiment, ExperimentSettings
@@ -51,15 +52,14 @@ class StandardExperiment(Experiment):
         save_standard(self.run.folder / name, standard)
         save_model(self.run.folder / name, state.spec, state.variables)
 
-    def test_set(self, name: str, most: int | None) -> Split:
+    def attack(self, name: str) -> tuple[Assessed, list[int]]:
+        """Evaluates a saved model on its standard; also returns each attacked image's scene."""
+        classifier, most = load_classifier(self.run.folder / name), self.test_images
         synthesizer = Synthesizer.create(load_standard(self.run.folder / name))
-        return render_split(self.key(1), synthesizer, "test", most)
-
-    def attack(self, name: str) -> tuple[Assessed, Split]:
-        """Evaluates a saved model on its standard, in the held-out scenes."""
-        classifier, test = (
-            load_classifier(self.run.folder / name),
-            self.test_set(name, self.test_images),
-        )
+        test = render_split(self.key(1), synthesizer, "test")
         self.inputs[f"{name}_model_sha256"] = digest(classifier)
-        return self.assess(name, self.key(2), classifier, test.images, test.labels), test
+        assessed = self.assess(
+            name, self.key(2), classifier, test.images[:most], test.labels[:most]
+        )
+        benign = predict(classifier, test.images) == test.labels
+        return dataclasses.replace(assessed, benign=benign), test.scenes[:most].tolist()

@@ -33,13 +33,13 @@ class StickersExperiment(StandardExperiment):
         self.save("original", self.standard, state)
 
     def evaluate(self) -> Findings:
-        (assessed, test), settings = self.attack("original"), self.settings.assessment
+        (assessed, scenes), settings = self.attack("original"), self.settings.assessment
         return Findings(
             title=f"Stickers on the standard {self.standard.name}",
             metrics=report.metrics(assessed, settings),
             summary=report.summary(assessed, settings),
             sections={"A model trained with DOA": report.blocks("original", assessed, settings)},
-            records={"images": report.records(assessed, list(test.scenes), "scene")},
+            records={"images": report.records(assessed, scenes, "scene")},
             arrays={"adversarial": assessed.result.adversarial},
             warnings=assessed.warnings,
             failure=self.assess.failure(assessed),

@@ -92,9 +92,8 @@ class _Parser(flags.ArgumentParser):
             ends = [_number(end) for end in argument.strip("()[] ").split(",")]
         except (ValueError, ZeroDivisionError, OverflowError):
             example = {int: "a whole number", float: "a number such as 0.5 or 8/255"}
-            raise ValueError(
-                f"give {example.get(kind, 'numbers and commas, as in -40,40')}"
-            ) from None
+            wanted = example.get(kind, "numbers and commas, as in -40,40")
+            raise ValueError(f"give {wanted}") from None
         return ends[0] if len(ends) == 1 else tuple(ends)
 
 

@@ -91,9 +91,7 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     changed = {name for name, value in settings.values().items() if value != saved.values()[name]}
     for name in sorted(changed):
         if not settings.declared()[name].rule.evaluation:
-            raise ValueError(
-                f"--{name} is fixed by training; train in a new --workdir to change it"
-            )
+            raise ValueError(f"--{name} is fixed by training; to change it, use a new --workdir")
     experiment = kind(settings, run)
     with run.locked():
         findings = experiment.evaluate()

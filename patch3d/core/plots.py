@@ -59,7 +59,7 @@ def rate_curves(
     y_label: str,
     shaded: tuple[float, float] | None = None,
 ) -> bytes:
-    """Named curves of x values and rates, with their intervals; `shaded` marks the training range."""
+    """Curves of x values and rates, with their intervals; `shaded` marks the training range."""
     png = io.BytesIO()
     with _drawing(7, 3.2, png) as figure:
         axes = figure.subplots()

@@ -1,0 +1,164 @@
+"""Our AutoAttack against pyautoattack, on the same weights and images.
+
+    python -m benchmarks.strength --gtsrb_arrays=FOLDER
+
+FOLDER holds GTSRB at 48 pixels as `train48.npz` and `test48_part1.npz`, each
+with `images` and `labels`. Without it, only the synthetic model is compared.
+"""
+
+import argparse
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jaxtyping import Array, PRNGKeyArray
+from pyautoattack import AutoAttack
+
+import artifact_design as ad
+from artifact_design.attacks.suite import ENSEMBLES
+from artifact_design.synthesis import Synthesizer, render_split
+from artifact_design.training import Source, Trainer
+from benchmarks.torch_layers import TorchNetwork
+from patch3d import Classifier
+from patch3d.core.pytree import pytree
+
+ATTACKS = ENSEMBLES["autoattack"]
+
+
+class Problem(NamedTuple):
+    name: str
+    classifier: Classifier
+    images: np.ndarray
+    labels: np.ndarray
+
+
+@pytree
+class _Arrays:
+    images: Array
+    labels: Array
+
+    @property
+    def image_size(self) -> tuple[int, int]:
+        return self.images.shape[1], self.images.shape[2]
+
+    def batch(self, key: PRNGKeyArray, size: int) -> tuple[Array, Array]:
+        chosen = jax.random.randint(key, (size,), 0, len(self.labels))
+        return self.images[chosen], self.labels[chosen]
+
+
+def _trained(source: Source, classes: int, steps: int) -> Classifier:
+    settings = {"architecture": "small_cnn", "steps": steps, "batch_size": 64, "attack_steps": 2}
+    config = ad.TrainConfig().updated(settings)
+    trainer = Trainer(jax.random.key(0), source, tuple(map(str, range(classes))), config)
+    return trainer.advance(trainer.start(), steps).classifier
+
+
+def synthetic_problem(count: int, size: int, steps: int) -> Problem:
+    scenes = ad.generate_scenes(jax.random.key(0), 2, size)
+    synthesizer = Synthesizer.create(ad.load_standard(), scenes)
+    test = render_split(jax.random.key(1), synthesizer, "test", count)
+    name = f"gtsrb7, 7 classes, {size} px"
+    return Problem(name, _trained(synthesizer, 7, steps), test.images, test.labels)
+
+
+def _gtsrb_problem(folder: Path, classes: list[int], count: int, size: int, steps: int) -> Problem:
+    def load(name: str) -> tuple[np.ndarray, np.ndarray]:
+        with np.load(folder / name) as data:
+            images, labels = data["images"], data["labels"]
+        kept, cell = np.isin(labels, classes), 48 // size
+        small = images[kept].reshape(-1, size, cell, size, cell, 3).mean((2, 4), dtype=np.float32)
+        return small / 255, np.searchsorted(classes, labels[kept])
+
+    classifier = _trained(_Arrays(*map(jnp.asarray, load("train48.npz"))), len(classes), steps)
+    images, labels = load("test48_part1.npz")
+    name = f"GTSRB, {len(classes)} classes, {size} px"
+    return Problem(name, classifier, images[:count], labels[:count])
+
+
+def ours(
+    problem: Problem, norm: str, epsilon: float, seed: int, **settings: Any
+) -> ad.AttackResult:
+    """Every attack on every correctly classified image."""
+    key, (_, classifier, images, labels) = jax.random.key(seed), problem
+    return ad.autoattack(
+        key, classifier, images, labels, epsilon, norm, order="independent", **settings
+    )
+
+
+def reference(
+    problem: Problem, norm: str, epsilon: float, seed: int, attack: str, square_queries: int = 5000
+) -> np.ndarray:
+    """Which images survive one of pyautoattack's attacks, with the standard version's settings."""
+    model = TorchNetwork(problem.classifier).eval()
+    images = torch.tensor(problem.images).permute(0, 3, 1, 2).contiguous()
+    labels = torch.tensor(problem.labels).long()
+    np.testing.assert_allclose(model(images), problem.classifier(problem.images), atol=1e-3)
+    logging.getLogger("auto-attack").setLevel(logging.ERROR)
+    adversary = AutoAttack(
+        model, norm=norm.capitalize(), eps=epsilon, seed=seed, version="standard"
+    )
+    adversary.attacks_to_run = [attack.replace("_", "-")]
+    targets = min(9, problem.classifier.num_classes - 1)
+    adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = targets
+    adversary.square.n_queries = square_queries
+    adversarial, _ = adversary.run_standard_evaluation(images, labels, batch_size=len(labels))
+    return (model(adversarial).argmax(1) == labels).numpy()
+
+
+def _row(problem: Problem, norm: str, epsilon: float, seeds: int) -> str:
+    """An ensemble's survivors are the images that survive each of its attacks."""
+    results = [ours(problem, norm, epsilon, seed) for seed in range(seeds)]
+    mine = np.array([[result.survived[attack] for attack in ATTACKS] for result in results])
+    fab = reference(problem, norm, epsilon, 0, "fab_t")  # It draws no random numbers.
+    theirs = np.array(
+        [
+            [
+                fab if name == "fab_t" else reference(problem, norm, epsilon, seed, name)
+                for name in ATTACKS
+            ]
+            for seed in range(seeds)
+        ]
+    )
+
+    def spread(survived: np.ndarray) -> str:
+        ends = np.unique(100 * survived.mean(-1))[[0, -1]]
+        return "-".join(dict.fromkeys(f"{end:.1f}" for end in ends))
+
+    pairs = [
+        (mine.all(1), theirs.all(1)),
+        *zip(mine.swapaxes(0, 1), theirs.swapaxes(0, 1), strict=True),
+    ]
+    cells = [f"{spread(a)} / {spread(b)}" for a, b in pairs]
+    benign = f"{100 * results[0].benign.mean():.1f}"
+    return "| " + " | ".join([problem.name, norm, benign, *cells]) + " |"
+
+
+def _problems(folder: Path | None, count: int) -> Iterator[Problem]:
+    yield synthetic_problem(count, 24, 1500)
+    if folder:
+        yield _gtsrb_problem(folder, [1, 9, 10, 14, 16, 23, 25, 28, 29, 38], count, 16, 1500)
+        yield _gtsrb_problem(folder, list(range(43)), count, 16, 3000)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gtsrb_arrays", type=Path)
+    parser.add_argument("--images", type=int, default=500)
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    print("Accuracy in percent as ours / pyautoattack's, each from its lowest to its highest seed.")
+    print(
+        "| Model | Norm | Benign | AutoAttack | " + " | ".join(ATTACKS) + " |\n" + "|---" * 8 + "|"
+    )
+    for problem in _problems(options.gtsrb_arrays, options.images):
+        for norm, epsilon in [("linf", 8 / 255), ("l2", 0.5)]:
+            print(_row(problem, norm, epsilon, options.seeds), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+import jax
+import numpy as np
+import pytest
+from jax.tree_util import Partial
+from scipy.special import log_softmax
+
+import artifact_design as ad
+import patch3d
+from artifact_design.attacks.base import Example, iterate
+from artifact_design.attacks.pgd import PGD
+from artifact_design.attacks.placement import Placement
+from artifact_design.attacks.stickers import RP2, Stickers
+from patch3d.models.network import Network
+
+RNG = np.random.default_rng(0)
+WEIGHTS = RNG.standard_normal((24, 24, 3), np.float32)
+IMAGES = RNG.uniform(0.1, 0.9, (30, 24, 24, 3)).astype(np.float32)
+SCORES = ((IMAGES - 0.5) * WEIGHTS).sum((1, 2, 3))
+LABELS = (SCORES > 0).astype(int)
+MASK = np.zeros((24, 24), bool)
+MASK[3:5, 2:5] = True
+
+
+def two_classes(weights, images):
+    return ((images - 0.5) * weights).sum((1, 2, 3))[:, None] * np.float32([-0.5, 0.5])
+
+
+LINEAR = patch3d.Classifier.from_function(Partial(two_classes, WEIGHTS), 2)
+
+
+def masks(placement, classifier, images, labels):
+    examples = Example(jax.random.split(jax.random.key(0), len(images)), images, labels)
+    return np.asarray(placement.masks(classifier, examples))
+
+
+@pytest.mark.parametrize("architecture", ["small_cnn", "resnet18"])
+def test_the_windowed_search_picks_what_brute_force_picks(random_model, photos, architecture):
+    network = Network.from_variables(*random_model(architecture))
+    images, labels, side, stride = photos(48, 48)[[0, 3]], np.array([1, 4]), 11, 4
+    expected = np.zeros((2, 48, 48), bool)
+    squares = np.zeros((9, 9, 48, 48), bool)
+    for i, j in np.ndindex(9, 9):
+        squares[i, j, i * stride :, j * stride :][:side, :side] = True
+    squares = squares.reshape(-1, 48, 48)
+    for image, label, mask in zip(images, labels, expected, strict=True):
+        for _ in range(3):
+            trials = np.where((squares | mask)[..., None], np.float32(0.5), image)
+            losses = -log_softmax(np.asarray(network(trials), float), 1)[:, label]
+            mask |= squares[np.where((squares & mask).any((1, 2)), -np.inf, losses).argmax()]
+    np.testing.assert_array_equal(
+        masks(Placement(3, side, stride), network, images, labels), expected
+    )
+
+
+def test_the_gradient_guides_the_search_to_where_the_model_looks():
+    weights = np.zeros_like(WEIGHTS)
+    weights[10:14, 6:10] = 1
+    classifier = patch3d.Classifier.from_function(Partial(two_classes, weights), 2)
+    found = masks(
+        Placement(1, 4, 2, candidates=5),
+        classifier,
+        np.full((2, 24, 24, 3), 0.9, "f"),
+        np.ones(2, int),
+    )
+    np.testing.assert_array_equal(found, np.broadcast_to(weights[..., 0] > 0, found.shape))
+
+
+def test_a_flat_loss_gets_random_places_not_the_corner():
+    blind = patch3d.Classifier.from_function(Partial(two_classes, 0 * WEIGHTS), 2)
+    assert len(np.unique(masks(Placement(1, 4), blind, IMAGES, LABELS), axis=0)) > 20
+
+
+def test_the_papers_sizes_come_out_at_48_pixels():
+    assert Placement.covering(0.05, (48, 48), 4) == Placement(4, 5, 2)
+    assert len(Placement.covering(0.05, (48, 48)).positions((48, 48))) == 324
+
+
+@pytest.mark.parametrize("colors", ["any", "black_and_white"])
+def test_rp2_reaches_the_closed_form_optimum_under_its_mask(key, colors):
+    weights = WEIGHTS.sum(-1, keepdims=True) if colors == "black_and_white" else WEIGHTS
+    worst = np.where(MASK[..., None], (weights > 0) ^ (LABELS == 1)[:, None, None, None], IMAGES)
+    expected = two_classes(WEIGHTS, worst).argmax(1) == LABELS
+    result = ad.evaluate(key, LINEAR, IMAGES, LABELS, "rp2", mask=MASK, sticker_colors=colors)
+    np.testing.assert_array_equal(result.robust, expected)
+    assert 0 < expected.sum() < 30
+    np.testing.assert_array_equal(result.adversarial[:, ~MASK], IMAGES[:, ~MASK])
+    if colors == "black_and_white":
+        assert set(result.adversarial[~expected][:, MASK].sum(-1).ravel()) == {0, 3}
+
+
+def test_the_printability_score_pulls_stickers_to_the_palette(key):
+    palette, grey = (
+        np.float32([[0.2, 0.2, 0.2], [0.8, 0.8, 0.8]]),
+        np.full((1, 24, 24, 3), 0.5, "f"),
+    )
+    examples = Example(key[None], grey, np.ones(1, int), mask=MASK[None])
+
+    def distance(weight):
+        point = iterate(RP2(PGD(Stickers(), 60, 0.02), palette, weight), LINEAR, examples, 60).point
+        return np.linalg.norm(point[0, MASK][:, None] - palette, axis=-1).min(-1).max()
+
+    assert distance(100.0) < 0.05 < 0.3 < distance(0.0)
+
+
+@pytest.mark.parametrize(("attack", "pixels"), [("roa", 25), ("roa_gradient", 25), ("rp2_4", 36)])
+def test_squares_cover_the_reported_area_and_leave_every_other_pixel_alone(key, attack, pixels):
+    result = ad.evaluate(key, LINEAR, IMAGES, LABELS, attack)
+    changed = (result.adversarial != IMAGES).any(-1).sum((1, 2))
+    assert result.covered == {attack: pytest.approx(pixels / 576)}
+    assert result.robust.mean() < 0.5
+    np.testing.assert_array_equal(changed, np.where(result.robust, 0, pixels))
+    np.testing.assert_array_equal(LINEAR(result.adversarial).argmax(1) == LABELS, result.robust)
+
+
+def test_a_universal_patch_breaks_images_of_every_class(key, redness):
+    images = np.full((8, 24, 24, 3), 0.5, "f")
+    images[4:, ..., 0] += 0.04
+    result = ad.evaluate(
+        key, redness, images, np.arange(8) // 4, "universal", area=0.06, iterations=30
+    )
+    assert result.benign.all()
+    assert not result.robust.any()
+    assert result.covered["universal"] == pytest.approx(36 / 576, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("attack", "options", "message"),
+    [
+        ("rp2", {}, "mask go together"),
+        ("rp2", {"mask": np.ones((9, 9))}, r"shape \(24, 24\)"),
+        ("rp2_4", {"palette": [[0, 0, 255]]}, r"RGB in \[0, 1\]"),
+        ("rp2_4", {"area": 0.0001}, "side of 0 pixels"),
+        ("rp2_4", {"area": 5}, "from 0 to 1"),
+        ("rp3", {}, "no attack 'rp3'"),
+    ],
+)
+def test_bad_sticker_arguments_name_the_fix(key, attack, options, message):
+    with pytest.raises(ValueError, match=message):
+        ad.evaluate(key, LINEAR, IMAGES, LABELS, attack, **options)
