@@ -13,7 +13,8 @@ from artifact_design.attacks.suite import DIGITAL, AttackConfig
 from patch3d.core.checks import check_images
 from patch3d.core.classifier import Classifier
 
-Images, Labels = Float[ArrayLike, "n h w 3"], Int[ArrayLike, " n"]
+Images = Float[ArrayLike, "n h w 3"]
+Labels = Int[ArrayLike, " n"]
 
 
 def evaluate(
@@ -79,7 +80,7 @@ def curve_stages(
     images: Any,
     config: AttackConfig,
     budgets: Sequence[float],
-    palette: ArrayLike | None = None,
+    palette: Any = None,
 ) -> list[Stage]:
     """The attacks at each budget in turn, named by it: an image that falls stays fallen."""
     kinds = {"epsilon" if name in DIGITAL else "area" for name in config.names}

@@ -81,6 +81,8 @@ def _check_table(table: Any, kinds: dict[str, Any], required: set[str], where: s
             close = difflib.get_close_matches(key.lower(), kinds, n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(kinds)}"
             raise ValueError(f"{where} has the unknown key {key!r}; {hint}")
+        if value == "":
+            raise ValueError(f"{where} has an empty {key!r}")
         if not isinstance(value, kinds[key]):
             kind = getattr(kinds[key], "__name__", kinds[key])
             raise ValueError(f"{where} has {key} = {value!r}; give a value of type {kind}")
@@ -89,7 +91,7 @@ def _check_table(table: Any, kinds: dict[str, Any], required: set[str], where: s
 
 
 def _parse(document: dict[str, Any], file: Path) -> Standard:
-    if document.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+    if str(document.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
         raise ValueError(
             f"format_version is {document['format_version']!r}; this release reads {FORMAT_VERSION}"
         )

@@ -161,7 +161,8 @@ def render_split(
     """One part of `instantiate`'s result, or its first `most` images, which are evenly spread."""
     classes, views = synthesizer.grounds.shape[:2]
     shape = (VARIANTS, len(AUGMENTATIONS), views, classes)
-    variant, leading, view, label = np.indices(shape, np.int32).reshape(4, -1)
+    variant, turn, view, label = np.indices(shape, np.int32).reshape(4, -1)
+    leading = (turn + view * classes + label) % len(AUGMENTATIONS)  # So a short prefix meets all.
     held_out = view >= synthesizer.training_views
     # Every thirtieth image of a class, counted so as to meet all views and augmentations.
     counter = (view * len(AUGMENTATIONS) + leading) * VARIANTS + variant

@@ -5,7 +5,7 @@ python -m benchmarks.speed [--images=FOLDER]
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class Job(NamedTuple):
     name: str
     images: int
     ours: Callable[[], Any]
-    baselines: dict[int, Callable[[], Any]]  # By batch size.
+    baselines: Mapping[int, Callable[[], Any]]  # By batch size.
 
 
 def _photos(folder: str | None, count: int, size: int) -> np.ndarray:

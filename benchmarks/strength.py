@@ -125,7 +125,7 @@ def _row(problem: Problem, norm: str, epsilon: float, seeds: int) -> str:
         ]
     )
 
-    def spread(survived: np.ndarray) -> str:
+    def spread(survived: Any) -> str:
         ends = np.unique(100 * survived.mean(-1))[[0, -1]]
         return "-".join(dict.fromkeys(f"{end:.1f}" for end in ends))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import zlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -104,9 +105,10 @@ def run_stages(
         logits = plain_logits(classifier, block)
         adversarial[real], predictions[real] = block[:kept], top_class(jnp.asarray(logits))[:kept]
         benign[real] = predictions[real] == truth[real]
-        examples, repeats = Example(key, jnp.asarray(block), jnp.asarray(truth[rows])), {}
+        examples = Example(key, jnp.asarray(block), jnp.asarray(truth[rows]))
+        repeats: Counter[str] = Counter()
         for index, stage in enumerate(stages):
-            repeats[stage.name] = repeats.get(stage.name, 0) + 1
+            repeats[stage.name] += 1
             if repeats[stage.name] == 1:
                 unbroken = predictions[real] == truth[real]
                 survived[stage.name][real] = benign[real] if independent else unbroken

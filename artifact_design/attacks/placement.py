@@ -62,8 +62,8 @@ class Placement:
             keys = jax.vmap(jax.random.fold_in, (0, None))(examples.key, index)
             covered = examples._replace(key=keys, image=images)
             corners = positions[self._best(classifier, covered, positions, free)]
-            rows, cols = (np.arange(shape[k]) - corners[:, k, None] for k in (0, 1))
-            rows, cols = ((line >= 0) & (line < self.side) for line in (rows, cols))
+            lines = (np.arange(shape[k]) - corners[:, k, None] for k in (0, 1))
+            rows, cols = ((line >= 0) & (line < self.side) for line in lines)
             apart = (jnp.abs(positions - corners[:, None]) >= self.side).any(-1)
             return masks | (rows[:, :, None] & cols[:, None, :]), free & apart
 

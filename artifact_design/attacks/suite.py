@@ -11,6 +11,7 @@ from jaxtyping import PRNGKeyArray
 
 from artifact_design.attacks import losses
 from artifact_design.attacks.apgd import APGD
+from artifact_design.attacks.base import Attack
 from artifact_design.attacks.budget import DigitalBudget, PhysicalBudget
 from artifact_design.attacks.fab import FAB
 from artifact_design.attacks.pgd import PGD
@@ -49,7 +50,9 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
     square_queries: int = _option(5000, "Proposals of the Square attack.", 1, 10**7)
     sticker_colors: str = _option("any", "RP2's colours.", choices=("any", "black_and_white"))
     printability: float = _option(1.0, "The weight of RP2's printability score.", 0, 10**6)
-    universal_target: str = _option("0", "The universal patch's target: an index or a name.")
+    universal_target: str | None = _option(
+        None, "The universal patch's target: an index or a name. Left out, the first class."
+    )
     order: str = _option(
         "cumulative",
         "Whether an attack gets only the images that earlier ones left.",
@@ -118,7 +121,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
             if name in DIGITAL:
                 stages += self._digital(name, classifier.num_classes)
             elif name == "universal":
-                steps, target = self.iterations or 500, self.universal_target
+                steps, target = self.iterations or 500, self.universal_target or 0
                 stages.append(universal_patch(key, classifier, images, self.area, target, steps))
             else:
                 stages.append(self._stickers(name, images.shape[1:3], mask, palette))
@@ -127,14 +130,15 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
     def _digital(self, name: str, classes: int) -> Iterator[Stage]:
         norm, steps = self.ball, self.iterations or 100
         dlr = losses.dlr if classes > 2 else losses.margin
-        attack, targeted = {
+        attacks: dict[str, tuple[Attack, bool]] = {
             "pgd": (PGD(norm, steps, max(2.5 / steps, 0.25) * self.epsilon), False),
             "apgd_ce": (APGD(norm, steps), False),
             "apgd_dlr": (APGD(norm, steps, dlr), False),
             "apgd_t": (APGD(norm, steps, losses.targeted_dlr if classes > 3 else dlr), classes > 3),
             "fab_t": (FAB(norm, steps), True),
             "square": (Square(norm, self.square_queries), False),
-        }[name]
+        }
+        attack, targeted = attacks[name]
         for rank in range(2, 2 + (min(_MAX_TARGETS, classes - 1) if targeted else 1)):
             yield Searching(name, attack, rank, passes=self.passes)
 

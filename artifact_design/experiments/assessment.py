@@ -132,7 +132,7 @@ class Assessment:
 
 def _read_mask(file: Path) -> np.ndarray:
     pixels = np.asarray(open_image(file).convert("LA"))
-    return (pixels > 127).all(-1)
+    return pixels.min(-1) > 127
 
 
 def _color(text: str) -> list[float]:

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import hashlib
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -118,8 +119,12 @@ class Classifier:
         return self.logits(paste(jax.lax.stop_gradient(images), windows, offsets))
 
     def class_index(self, target: int | str) -> int:
-        """Finds a class by index, by name or by one of its synonyms."""
-        if not isinstance(target, str) or target.strip().lstrip("-").isdecimal():
+        """Finds a class by index, by name or by one of its synonyms.
+
+        Where classes are named by numbers, a string is a name and an integer is an index.
+        """
+        numbered = any(name.isdecimal() for name in self.class_names)
+        if not isinstance(target, str) or (target.strip().lstrip("-").isdecimal() and not numbered):
             if int(target) != float(target) or not 0 <= int(target) < self.num_classes:
                 raise ValueError(
                     f"target {target} is not a class; give a name or an index from 0 to "
@@ -136,7 +141,11 @@ class Classifier:
             options = " or ".join(f"{i} ({self.class_names[i]})" for i in matches)
             raise ValueError(f"target {target!r} names several classes; give the index: {options}")
         close = difflib.get_close_matches(wanted, {s for names in synonyms for s in names})
-        hint = f"did you mean {' or '.join(map(repr, close))}?" if close else "give its index"
+        hint = (
+            f"did you mean {' or '.join(map(repr, close))}?"
+            if close
+            else f"they begin with {self.class_names[:3]}"
+        )
         raise ValueError(f"target {target!r} is not one of the model's classes; {hint}")
 
 
@@ -151,7 +160,8 @@ def top_class(logits: Float[Array, "n classes"]) -> Int[Array, " n"]:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    words = " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
+    return str(int(words)) if words.isdecimal() else words
 
 
 def digest(tree: Any) -> str:

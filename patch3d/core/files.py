@@ -9,11 +9,15 @@ from typing import Any
 MAX_TEXT_BYTES = 64 * 2**20
 
 
+def check_size(file: Path) -> None:
+    if file.is_file() and file.stat().st_size > MAX_TEXT_BYTES:
+        raise ValueError(f"{file} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+
+
 def read_text(file: Path) -> str:
     """Reads UTF-8, with or without the byte-order mark that Windows editors add."""
+    check_size(file)
     try:
-        if file.stat().st_size > MAX_TEXT_BYTES:
-            raise ValueError(f"{file} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
         return file.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ValueError(f"cannot read {file}: {error.strerror}") from None

@@ -9,7 +9,7 @@ import numpy as np
 
 from patch3d.core.images import list_images
 
-# Real photographs in scikit-image's wheel, each public domain or CC0; no two show one scene.
+# Real photographs in scikit-image's wheel; no two show one scene.
 _SHIPPED = (
     "astronaut.png",
     "brick.png",

@@ -61,3 +61,16 @@ def test_any_number_of_images_gives_the_functions_logits_and_gradient(classifier
 def test_a_function_with_another_class_count_is_refused():
     with pytest.raises(ValueError, match=r"must return logits of shape \(1, 7\)"):
         patch3d.Classifier.from_function(lambda x: x.mean((1, 2)), 7)(np.zeros((1, 4, 4, 3)))
+
+
+def test_numbers_and_decomposed_accents_in_folder_names_find_their_class():
+    classifier = patch3d.Classifier.from_function(lambda x: x, 4, ["1", "10", "2", "caf\u00e9"])
+    assert [classifier.class_index(t) for t in ("1", "0010", "2", "cafe\u0301", 1)] == [
+        0,
+        1,
+        2,
+        3,
+        1,
+    ]
+    with pytest.raises(ValueError, match="not one of the model's classes"):
+        classifier.class_index("3")
