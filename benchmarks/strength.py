@@ -8,7 +8,6 @@ with `images` and `labels`. Without it, only the synthetic model is compared.
 
 import argparse
 import logging
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +27,7 @@ from patch3d import Classifier
 from patch3d.core.pytree import pytree
 
 ATTACKS = ENSEMBLES["autoattack"]
+MODELS = ("synthetic", "gtsrb10", "gtsrb43")
 
 
 class Problem(NamedTuple):
@@ -138,16 +138,18 @@ def _row(problem: Problem, norm: str, epsilon: float, seeds: int) -> str:
     return "| " + " | ".join([problem.name, norm, benign, *cells]) + " |"
 
 
-def _problems(folder: Path | None, count: int) -> Iterator[Problem]:
-    yield synthetic_problem(count, 24, 1500)
-    if folder:
-        yield _gtsrb_problem(folder, [1, 9, 10, 14, 16, 23, 25, 28, 29, 38], count, 16, 1500)
-        yield _gtsrb_problem(folder, list(range(43)), count, 16, 3000)
+def _problem(name: str, folder: Path, count: int) -> Problem:
+    if name == "synthetic":
+        return synthetic_problem(count, 24, 1500)
+    if name == "gtsrb10":
+        return _gtsrb_problem(folder, [1, 9, 10, 14, 16, 23, 25, 28, 29, 38], count, 16, 1500)
+    return _gtsrb_problem(folder, list(range(43)), count, 16, 3000)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gtsrb_arrays", type=Path)
+    parser.add_argument("--models", nargs="+", choices=MODELS)
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
@@ -155,7 +157,8 @@ def main() -> None:
     print(
         "| Model | Norm | Benign | AutoAttack | " + " | ".join(ATTACKS) + " |\n" + "|---" * 8 + "|"
     )
-    for problem in _problems(options.gtsrb_arrays, options.images):
+    for name in options.models or (MODELS if options.gtsrb_arrays else MODELS[:1]):
+        problem = _problem(name, options.gtsrb_arrays, options.images)
         for norm, epsilon in [("linf", 8 / 255), ("l2", 0.5)]:
             print(_row(problem, norm, epsilon, options.seeds), flush=True)
 

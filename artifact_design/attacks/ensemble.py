@@ -131,7 +131,7 @@ def run_stages(
                     covered.setdefault(stage.name, []).extend(attempt["covered"])
             progress(kept)
 
-    warnings = reliability.model_warnings(key, classifier, as_float(clean[:8]).astype(np.float32))
+    warnings = reliability.model_warnings(classifier, as_float(clean[:8]).astype(np.float32))
     return AttackResult(
         adversarial=adversarial,
         predictions=predictions,

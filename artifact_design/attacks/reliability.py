@@ -1,8 +1,10 @@
 """Signs that attacks fail on a model for reasons other than its robustness."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Bool, Float, Int
 
 from artifact_design.attacks.stages import Attempt, Stage
 from patch3d.core.classifier import Classifier
@@ -10,28 +12,27 @@ from patch3d.core.classifier import Classifier
 _MASKING = 0.002  # AutoAttack's limit on the share of images that only Square breaks.
 
 
-def model_warnings(
-    key: PRNGKeyArray, classifier: Classifier, images: Float[np.ndarray, "n h w 3"]
-) -> list[str]:
+def model_warnings(classifier: Classifier, images: Float[np.ndarray, "n h w 3"]) -> list[str]:
     """Probes the model with a few images."""
 
-    def run(images: np.ndarray, index: int = 0) -> np.ndarray:
-        # A new function is traced anew, which exposes random numbers drawn in Python.
-        with jax.default_matmul_precision("float32"):
-            traced = jax.jit(lambda model, x, key: model.logits(x, key))
-            return np.asarray(traced(classifier, images, jax.random.fold_in(key, index)))
+    def traced() -> Callable[[np.ndarray], np.ndarray]:
+        """Tracing anew exposes random numbers that the model draws in Python."""
+        function = jax.jit(lambda model, x: model.logits(x))
+        return jax.default_matmul_precision("float32")(
+            lambda x: np.asarray(function(classifier, x))
+        )
 
     def differ(a: np.ndarray, b: np.ndarray) -> bool:
         gaps, lengths = (np.linalg.norm(x.astype(float), axis=1) for x in (a - b, a))
         return bool((gaps > 1e-4 * lengths).any())
 
-    batch = np.concatenate([images, images])
+    batch, run = np.concatenate([images, images]), traced()
     logits, warnings = run(batch), []
     if logits.min() >= 0 and np.allclose(logits.sum(1, dtype=float), 1, rtol=0, atol=1e-5):
         warnings.append(
             "The model returns softmax probabilities, which weaken attacks; return logits instead."
         )
-    if classifier.randomized or (not classifier.deterministic and differ(logits, run(batch, 1))):
+    if classifier.randomized or (not classifier.deterministic and differ(logits, traced()(batch))):
         warnings.append(
             "The model is randomised, so each verdict holds for one draw only. Evaluate it in "
             "inference mode, or declare it as randomized and use AutoAttack's rand version."

@@ -69,7 +69,7 @@ class Classifier:
         """Wraps any JAX function from (n, h, w, 3) images in [0, 1] to (n, classes) logits.
 
         Give large weights as `jax.tree_util.Partial(apply, weights)`: weights
-        that `function` closes over are compiled in as constants. A `randomized`
+        that `function` closes over are compiled in as constants, at first use. A `randomized`
         function is called as `function(key, images)`.
         """
         names = tuple(map(str, range(num_classes) if class_names is None else class_names))
@@ -78,7 +78,9 @@ class Classifier:
                 f"got num_classes={num_classes} and {len(names)} class names; "
                 "give one name for each of at least two classes"
             )
-        forward = function if isinstance(function, Partial) else Partial(function)
+        # A new wrapper is traced anew, so it sees today's values of what `function` closes over.
+        wrapped = Partial(lambda *arguments: function(*arguments))
+        forward = function if isinstance(function, Partial) else wrapped
         return Classifier(forward, names, preprocessing or Preprocessing(), randomized)
 
     @property

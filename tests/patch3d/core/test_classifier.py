@@ -74,3 +74,15 @@ def test_numbers_and_decomposed_accents_in_folder_names_find_their_class():
     ]
     with pytest.raises(ValueError, match="not one of the model's classes"):
         classifier.class_index("3")
+
+
+def test_wrapping_a_function_again_sees_its_new_weights():
+    weights = {"gain": 1.0}
+
+    def model(images):
+        return weights["gain"] * images.mean((1, 2))
+
+    images = np.ones((1, 2, 2, 3))
+    assert patch3d.Classifier.from_function(model, 3)(images)[0, 0] == 1
+    weights["gain"] = 2.0
+    assert patch3d.Classifier.from_function(model, 3)(images)[0, 0] == 2
