@@ -27,6 +27,7 @@ from patch3d import Classifier
 from patch3d.core.pytree import pytree
 
 ATTACKS = ENSEMBLES["autoattack"]
+EPSILONS = {"linf": 8 / 255, "l2": 0.5}
 MODELS = ("synthetic", "gtsrb10", "gtsrb43")
 
 
@@ -150,6 +151,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gtsrb_arrays", type=Path)
     parser.add_argument("--models", nargs="+", choices=MODELS)
+    parser.add_argument("--norms", nargs="+", choices=EPSILONS, default=EPSILONS)
     parser.add_argument("--images", type=int, default=500)
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
@@ -159,8 +161,8 @@ def main() -> None:
     )
     for name in options.models or (MODELS if options.gtsrb_arrays else MODELS[:1]):
         problem = _problem(name, options.gtsrb_arrays, options.images)
-        for norm, epsilon in [("linf", 8 / 255), ("l2", 0.5)]:
-            print(_row(problem, norm, epsilon, options.seeds), flush=True)
+        for norm in options.norms:
+            print(_row(problem, norm, EPSILONS[norm], options.seeds), flush=True)
 
 
 if __name__ == "__main__":

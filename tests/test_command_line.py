@@ -93,7 +93,7 @@ def test_a_signs_run_leaves_standards_and_models_that_load(finished):
 @pytest.mark.parametrize("name", ["patch", "signs"])
 def test_reports_are_self_contained(finished, name):
     links = re.findall(r'(?:src|href)="(.{0,15})', (finished[name] / "report.html").read_text())
-    assert len(links) >= 3
+    assert len(links) == len(list((finished[name] / "figures").iterdir())) >= 2
     assert set(links) == {"data:image/png;"}
 
 
@@ -226,7 +226,7 @@ def labelled(small_model, photos, tmp_path_factory):
     for index, label in enumerate(classifier(images).argmax(1).tolist()):
         (folder / str(label)).mkdir(exist_ok=True)
         (folder / f"{label}/{index}.png").write_bytes(encode_png(images[index]))
-    return [f"--model={small_model}", f"--images={folder}", "--epsilon=2/255", *SIGNS[-2:]]
+    return [f"--model={small_model}", f"--images={folder}", "--epsilon=0.25/255", *SIGNS[-2:]]
 
 
 def test_an_evaluation_resumes_and_its_images_reproduce_its_count(
@@ -260,7 +260,7 @@ def test_an_evaluation_resumes_and_its_images_reproduce_its_count(
         == found["metrics"]["robust"]["count"]
         < found["metrics"]["benign"]["count"]
     )
-    assert (found["settings"]["epsilon"], found["settings"]["seed"]) == (2 / 255, 0)
+    assert (found["settings"]["epsilon"], found["settings"]["seed"]) == (0.25 / 255, 0)
     assert len(found["inputs"]["model_sha256"]) == 64
     assert "jax" in found["versions"]
 

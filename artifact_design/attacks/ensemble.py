@@ -87,7 +87,7 @@ def run_stages(
 
     An image's keys depend on its index and the attack's name alone, so neither
     the batching nor the other attacks change its draws. `progress` counts to
-    images times stages.
+    images times the stages' costs.
     """
     clean = np.asarray(check_images(images))
     truth, count = check_labels(labels, len(clean), classifier.num_classes), len(clean)
@@ -129,7 +129,7 @@ def run_stages(
                 predictions[fallen] = attempt["predictions"][won][first]
                 if "covered" in attempt:
                     covered.setdefault(stage.name, []).extend(attempt["covered"])
-            progress(kept)
+            progress(kept * stage.cost)
 
     warnings = reliability.model_warnings(classifier, as_float(clean[:8]).astype(np.float32))
     return AttackResult(

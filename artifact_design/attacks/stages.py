@@ -26,6 +26,10 @@ class Stage(Protocol):
     @property
     def uses_gradient(self) -> bool: ...
 
+    @property
+    def cost(self) -> int:
+        """Roughly, forward passes for an image that survives; it paces the progress bar."""
+
     def run(
         self,
         classifier: Classifier,
@@ -48,6 +52,7 @@ class Searching:
 
     name: str
     attack: Attack
+    cost: int
     rank: int = 2
     stickers: Any = None
     passes: int = 1

@@ -139,8 +139,9 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
             "square": (Square(norm, self.square_queries), False),
         }
         attack, targeted = attacks[name]
+        cost = 3 * steps if attack.uses_gradient else self.square_queries
         for rank in range(2, 2 + (min(_MAX_TARGETS, classes - 1) if targeted else 1)):
-            yield Searching(name, attack, rank, passes=self.passes)
+            yield Searching(name, attack, cost, rank, passes=self.passes)
 
     def _stickers(self, name: str, shape: tuple[int, ...], mask: Any, palette: Any) -> Stage:
         if name.startswith("roa"):
@@ -148,14 +149,15 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
                 self.area, shape, 1, 5 if name == "roa_gradient" else None
             )
             steps = self.iterations or 30
-            return Searching(name, PGD(Stickers(), steps, 0.01), stickers=placement)
+            return Searching(name, PGD(Stickers(), steps, 0.01), 500, stickers=placement)
         ascent = PGD(Stickers(start_grey=name != "rp2"), self.iterations or 100, 0.1)
         attack = RP2(
             ascent, _checked_palette(palette), self.printability, self.sticker_colors != "any"
         )
         if name != "rp2":
+            count = int(name.removeprefix("rp2_"))
             return Searching(
-                name, attack, stickers=Placement.covering(self.area, shape, int(name[4:]))
+                name, attack, 500 * count, stickers=Placement.covering(self.area, shape, count)
             )
         mask = np.asarray(mask)
         if mask.shape != shape or not np.isin(mask, (0, 1)).all() or not mask.any():
@@ -163,7 +165,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
                 f"got a mask of shape {mask.shape}; give booleans of shape {shape}, "
                 "true under the stickers"
             )
-        return Searching(name, attack, stickers=mask.astype(bool))
+        return Searching(name, attack, 300, stickers=mask.astype(bool))
 
 
 def _checked_palette(palette: Any) -> Any:

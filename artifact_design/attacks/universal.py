@@ -35,6 +35,7 @@ class Pasting:
     target: int
     side: float
     uses_gradient = True
+    cost = 100
 
     def run(
         self, classifier: Classifier, examples: Example, pending: np.ndarray, logits: np.ndarray

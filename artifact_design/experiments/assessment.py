@@ -113,7 +113,7 @@ class Assessment:
             memo = self.run.memo(hashlib.sha256(work.encode()).hexdigest()[:16])
             independent = config.order == "independent" and not plan
             title = f"{name}: {plan} curve" if plan else f"attacking {name}"
-            with progress_bar(title, len(labels) * len(stages), "attempt") as bar:
+            with progress_bar(title, len(labels) * sum(stage.cost for stage in stages)) as bar:
                 results[plan] = run_stages(
                     key, classifier, images, labels, stages, independent, bar.update, memo
                 )

@@ -16,4 +16,18 @@ def static(**kwargs: Any) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     """Makes `cls` a frozen dataclass whose fields are leaves unless `static`."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
+    fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+    statics = [field.name for field in fields if field.metadata.get("static")]
+    leaves = [field.name for field in fields if field.name not in statics]
+
+    # Under `register_dataclass`, jax 0.10 takes two classes of one shape for the same structure,
+    # and `jit` now and then runs one's program for the other. So the class joins the static data.
+    def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]
+        return children, (cls, *(getattr(node, name) for name in statics))
+
+    def unflatten(data: tuple[Any, ...], children: Any) -> T:
+        return cls(**dict(zip([*statics, *leaves], [*data[1:], *children], strict=True)))
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    return cls

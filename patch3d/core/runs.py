@@ -28,9 +28,10 @@ State = TypeVar("State")
 Arrays = dict[str, np.ndarray]
 
 
-def progress_bar(name: str, total: int, unit: str, done: int = 0) -> tqdm:
-    """A bar on standard error, with the time left."""
-    return tqdm(desc=name, total=total, initial=done, unit=unit, mininterval=1, dynamic_ncols=True)
+def progress_bar(name: str, total: int, unit: str = "", done: int = 0) -> tqdm:
+    """A bar on standard error, with the time left. Without a unit, it shows no counts."""
+    layout = None if unit else "{l_bar}{bar}| [{elapsed}<{remaining}]"
+    return tqdm(desc=name, total=total, initial=done, unit=unit, bar_format=layout, mininterval=1)
 
 
 class Run:
