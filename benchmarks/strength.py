@@ -141,7 +141,7 @@ def _row(problem: Problem, norm: str, epsilon: float, seeds: int) -> str:
 
 def _problem(name: str, folder: Path, count: int) -> Problem:
     if name == "synthetic":
-        return synthetic_problem(count, 24, 1500)
+        return synthetic_problem(count, 16, 1500)
     if name == "gtsrb10":
         return _gtsrb_problem(folder, [1, 9, 10, 14, 16, 23, 25, 28, 29, 38], count, 16, 1500)
     return _gtsrb_problem(folder, list(range(43)), count, 16, 3000)

@@ -1,6 +1,7 @@
 """Defence against occlusion attacks: training on ROA's examples (Wu et al., 2020)."""
 
 import dataclasses
+import math
 
 import jax
 from jaxtyping import Array
@@ -15,21 +16,25 @@ from patch3d.core.classifier import Classifier
 from patch3d.core.settings import setting
 
 _CLEAN = 30 / 130  # The design paper trains for 30 clean epochs, then 100 attacked ones.
-_REACH = 0.3  # How far the sticker's pixels get from grey: Wu's 30 steps of 0.01.
 
 
 @dataclasses.dataclass(frozen=True)
 class DOADefense(Defense, PhysicalBudget):
     attack_steps: int = setting(30, "Ascent steps on each training sticker.", 1, 1000)
-    candidates: int | None = setting(
-        None, "Training positions to try, chosen by the gradient. Left out, all.", 1, 10**6
-    )
+    training_stride: int = setting(2, "Pixels between the positions tried in training.", 1, 1000)
+    reach: float = setting(0.3, "How far those steps add up to; Wu takes 30 of 0.01.", 1e-6, 100)
+    attacked_share: float = setting(1.0, "The share of each batch that gets a sticker.", 0.01, 1)
 
     def attack(self, classifier: Classifier, examples: Example, progress: Array) -> Array:
+        count = math.ceil(self.attacked_share * len(examples.label))
+
         def occluded() -> Array:
-            placement = Placement.covering(self.area, examples.image.shape[1:3], 1, self.candidates)
-            masked = examples._replace(mask=placement.masks(classifier, examples))
-            attack = PGD(Stickers(), self.attack_steps, _REACH / self.attack_steps)
-            return iterate(attack, classifier, masked, self.attack_steps).point
+            some = jax.tree.map(lambda leaf: leaf[:count], examples)
+            side = Placement.covering(self.area, some.image.shape[1:3]).side
+            placement = Placement(1, side, self.training_stride)
+            masked = some._replace(mask=placement.masks(classifier, some))
+            attack = PGD(Stickers(), self.attack_steps, self.reach / self.attack_steps)
+            points = iterate(attack, classifier, masked, self.attack_steps).point
+            return examples.image.at[:count].set(points)
 
         return jax.lax.cond(progress < _CLEAN, lambda: examples.image, occluded)
