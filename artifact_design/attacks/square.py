@@ -21,9 +21,9 @@ def _sides(shape: tuple[int, ...]) -> np.ndarray:
     return np.round(np.sqrt(0.8 / 2.0 ** np.arange(10) * shape[0] * shape[1])).astype(np.int32)
 
 
-def _corner(draws: Float[Array, "2"], side: Array, shape: tuple[int, ...]) -> Array:
-    """Unlike the reference's, windows reach the last row and column."""
-    return (draws * (np.array(shape[:2]) - side + 1)).astype(jnp.int32)
+def _corner(draws: Float[Array, "2"], side: Array, shape: tuple[int, ...], spare: int) -> Array:
+    """A window's first row and column; it never reaches the last `spare` of either."""
+    return (draws * jnp.maximum(np.array(shape[:2]) - side + 1 - spare, 0)).astype(jnp.int32)
 
 
 def _window(corner: Array, side: Array, shape: tuple[int, ...]) -> Bool[Array, "h w"]:
@@ -45,7 +45,7 @@ class _LinfMoves:
     @staticmethod
     def propose(draws: Array, phase: Array, best: Image, image: Image, norm: Norm) -> Image:
         side = jnp.asarray(_sides(image.shape).clip(1, min(image.shape[:2])))[phase]
-        window = _window(_corner(draws[:2], side, image.shape), side, image.shape)
+        window = _window(_corner(draws[:2], side, image.shape, 0), side, image.shape)
         # Rows of width * 3 numbers vectorise; pixels of 3 do not.
         push = jnp.tile(2 * norm.epsilon * _signs(draws[2:5]), image.shape[1])
         return best + jnp.where(window.repeat(3, 1), push, 0).reshape(image.shape)
@@ -85,7 +85,8 @@ class _L2Moves:
         shape = image.shape[:2]
         sides = np.minimum(np.maximum(_sides(shape), 3) | 1, min(shape))
         side = jnp.asarray(sides)[phase]
-        corner, other = (_corner(pair, side, shape) for pair in (draws[:2], draws[5:7]))
+        # As in the reference, the far edges are spared: reaching them measured weaker in L2.
+        corner, other = (_corner(pair, side, shape, 1) for pair in (draws[:2], draws[5:7]))
         first, second = _window(corner, side, shape), _window(other, side, shape)
 
         # Each dipole lies in the middle of a canvas twice the image's size; a crop places it.

@@ -61,8 +61,8 @@ def assert_valid(result, classifier, images, labels, epsilon, norm):
     ],
 )
 def test_attacks_reach_the_closed_form_optimum_of_a_linear_model(key, attack, classes, slack, norm):
-    # In L2, windows of 3 pixels are coarse on so small an image: pyautoattack's Square needs 0.54.
-    slack = slack or {"linf": 0.05, "l2": 0.4}[norm]
+    # L2 windows spare the last row and column, 29% of these pixels; pyautoattack's needs 0.54.
+    slack = slack or {"linf": 0.05, "l2": 0.6}[norm]
     classifier, images, labels, distances = linear_problem(classes, norm)
     epsilon = float(np.median(distances))
     result = ad.evaluate(key, classifier, images, labels, attack, epsilon=epsilon, norm=norm)
