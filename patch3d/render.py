@@ -89,7 +89,12 @@ def patch_extents(
     return high - low
 
 
+def needed_pixels(extents: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The rows and columns that patches of these extents may touch."""
+    return np.minimum(np.ceil(extents) + 1 + 2 * _BLEED, shape)
+
+
 def window_shape(extent: np.ndarray, shape: tuple[int, ...], multiple: int = 1) -> tuple[int, ...]:
     """The window that holds a patch of this extent wherever it lies in the image."""
-    needed = np.ceil(extent) + 1 + 2 * _BLEED
+    needed = needed_pixels(extent, shape)
     return tuple(int(n) for n in np.minimum(np.ceil(needed / multiple) * multiple, shape))

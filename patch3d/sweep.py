@@ -1,7 +1,9 @@
 """Classifying images with a patch at many poses, in bounded memory."""
 
 import dataclasses
-from collections.abc import Iterator
+import itertools
+import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +21,11 @@ from patch3d.core.checks import as_float, check_images
 from patch3d.core.classifier import Classifier, top_class
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose, faces_camera
 from patch3d.poses import PoseGrid
-from patch3d.render import check_side, patch_extents, render_window, window_shape
+from patch3d.render import check_side, needed_pixels, patch_extents, render_window, window_shape
 
 MAX_TRIALS = 50_000_000
 _TRIALS_PER_CALL = 32  # In batches: enough to spread each call's fixed costs.
-_TRIALS_PER_COMPILE = 128  # In batches: below this, a smaller window does not repay its compiling.
+_BATCHES_PER_WINDOW, _MAX_WINDOWS = 4, 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -100,51 +102,63 @@ def predict_at_poses(
     check_side(side)
     texture = jnp.asarray(as_float(check_images(patch, "patch", batched=False)))
     photos = np.asarray(images)
-    poses = jax.tree.map(np.asarray, poses)
-    batch_size = 2 * default_batch_size(photos.shape[1:3])
-    predictions = np.empty(poses.z.shape, np.int32)
-    for columns, window in _by_window(poses, camera, side, photos.shape[1:3], batch_size):
-        # A call records its images once for all their poses; those recordings bound its size.
-        group = min(max(_TRIALS_PER_CALL * batch_size // len(columns), 1), batch_size // 2)
-        group = even_batch_size(len(photos), group)
-        size = even_batch_size(group * len(columns), batch_size)
-        for start in range(0, len(photos), group):
-            rows = np.minimum(np.arange(start, start + group), len(photos) - 1)
-            cells = np.ix_(rows, columns)
-            some = jax.tree.map(lambda field, cells=cells: field[cells].ravel(), poses)
-            found = _predict(classifier, texture, photos[rows], some, camera, side, window, size)
-            predictions[cells] = np.asarray(found).reshape(group, -1)
-            progress(min(group, len(photos) - start) * len(columns))
+    poses, shape = jax.tree.map(np.asarray, poses), photos.shape[1:3]
+    (count, each), batch_size = poses.z.shape, 2 * default_batch_size(shape)
+    # A call records its images once for all their poses; those recordings bound its size.
+    group = min(max(_TRIALS_PER_CALL * batch_size // each, 1), batch_size // 2)
+    group = even_batch_size(count, group)
+    size = even_batch_size(group * each, batch_size)
+    extents = np.asarray(patch_extents(jax.tree.map(np.ravel, poses), camera, side, shape))
+    windows = _windows(np.minimum(extents, shape), shape, group * each // size)
+    fits = np.array([(needed_pixels(extents, shape) <= w).all(1) for w in windows])
+    smallest = fits.argmax(0).reshape(count, each)
+
+    predictions = np.empty((count, each), np.int32)
+    for start in range(0, count, group):
+        rows = np.minimum(np.arange(start, start + group), count - 1)
+        some, kinds = jax.tree.map(lambda f, rows=rows: f[rows].ravel(), (poses, smallest))
+        view = (camera, side, windows, size)
+        found = _predict(classifier, texture, photos[rows], some, kinds, *view)
+        predictions[rows] = np.asarray(found).reshape(group, each)
+        progress(min(group, count - start) * each)
     return predictions
 
 
-def _by_window(
-    poses: Pose, camera: Camera, side: float, shape: tuple[int, ...], batch_size: int
-) -> Iterator[tuple[np.ndarray, tuple[int, ...]]]:
-    """Groups the pose columns by window size, so that far poses do not pay for near ones."""
-    count = len(poses.z)
-    extents = patch_extents(jax.tree.map(np.ravel, poses), camera, side, shape)
-    extents = np.minimum(np.asarray(extents).reshape(count, -1, 2).max(0), shape)
-    areas, remaining = extents.prod(1), np.arange(len(extents))
-    while len(remaining):
-        small = areas[remaining] < areas[remaining].max() / 3
-        small &= count * small.sum() >= _TRIALS_PER_COMPILE * batch_size
-        columns, remaining = remaining[~small], remaining[small]
-        yield columns, window_shape(extents[columns].max(0), shape, multiple=4)
+def _windows(
+    extents: np.ndarray, shape: tuple[int, ...], batches: int
+) -> tuple[tuple[int, ...], ...]:
+    """Growing windows, the last of which holds every extent: slanted and far poses need less.
+
+    Each costs compiling, so there is more than one only if a call has enough `batches` to share.
+    """
+    windows, left = [window_shape(extents.max(0), shape, multiple=4)], extents
+    while batches >= _BATCHES_PER_WINDOW * (len(windows) + 1) and len(windows) < _MAX_WINDOWS:
+        options = np.quantile(left, np.linspace(0.1, 1, 10), axis=0, method="lower")
+        sample = left[:: len(left) // 4096 + 1]
+        best = max(
+            itertools.product(*options.T),
+            key=lambda o: (sample <= o).all(1).mean() * (math.prod(windows[0]) - math.prod(o)),
+        )
+        window = window_shape(np.array(best), shape, multiple=4)
+        if math.prod(window) > 0.8 * math.prod(windows[0]):
+            break
+        windows, left = [window, *windows], left[(left <= best).all(1)]
+    return tuple(windows)
 
 
-@jax.jit(static_argnames=("window", "batch_size"))
+@jax.jit(static_argnames=("windows", "batch_size"))
 def _predict(
     classifier: Classifier,
     patch: Array,
     images: Array,
     poses: Pose,
+    kinds: Array,
     camera: Camera,
     side: float,
-    window: tuple[int, ...],
+    windows: tuple[tuple[int, ...], ...],
     batch_size: int,
 ) -> Array:
-    """Predictions for poses listed image by image."""
+    """Predictions for poses listed image by image, each of which fits `windows[kinds[i]]`."""
     images = as_float(images)
     count = len(poses.z)
     each = count // len(images)
@@ -156,14 +170,19 @@ def _predict(
     first_hidden = visible.reshape(-1, each).argmin(1) + each * jnp.arange(len(images))
     stand_in = jnp.where(visible, jnp.arange(count), first_hidden[sources])
     needed = stand_in == jnp.arange(count)
-    batches = in_batches(jnp.argsort(~needed, stable=True), batch_size)
+    # Largest first, so that a batch's first trial names a window that holds the whole batch.
+    rank = jnp.where(needed, kinds, -1)
+    batches = in_batches(jnp.argsort(-rank, stable=True), batch_size)
 
-    def run(index: Array, predictions: Array) -> Array:
+    def run(window: tuple[int, ...], index: Array, predictions: Array) -> Array:
         trials = batches[index]
-        windows, offsets = jax.vmap(
+        pixels, offsets = jax.vmap(
             lambda source, pose: render_window(patch, images[source], pose, camera, side, window)
         )(sources[trials], jax.tree.map(lambda field: field[trials], poses))
-        return predictions.at[trials].set(top_class(logits_at(windows, offsets, sources[trials])))
+        return predictions.at[trials].set(top_class(logits_at(pixels, offsets, sources[trials])))
 
-    batch_count = -(-needed.sum() // batch_size)
-    return jax.lax.fori_loop(0, batch_count, run, jnp.zeros(count, int))[stand_in]
+    predictions, firsts = jnp.zeros(count, int), rank[batches[:, 0]]
+    for kind, window in enumerate(windows):
+        span = (firsts > kind).sum(), (firsts >= kind).sum()
+        predictions = jax.lax.fori_loop(*span, partial(run, window), predictions)
+    return predictions[stand_in]

@@ -15,7 +15,8 @@ RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
 def test_a_sweep_predicts_what_rendering_and_classifying_predict(
     key, small_model, photos, monkeypatch
 ):
-    monkeypatch.setattr(sweep, "_TRIALS_PER_COMPILE", 0)  # Each window size gets its own pass.
+    monkeypatch.setattr(sweep, "default_batch_size", lambda shape: 4)
+    monkeypatch.setattr(sweep, "_BATCHES_PER_WINDOW", 0)  # Each window size gets its own pass.
     network, images, patch = (
         patch3d.load_classifier(small_model),
         photos(48, 48)[:5],
