@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from artifact_design.augment import AUGMENTATIONS, augment, sample_strengths
 from artifact_design.scenes import Scenes, generate_scenes
 from artifact_design.standard import Standard, print_on
-from patch3d.core.batching import default_batch_size, map_batches
+from patch3d.core.batching import blocks, default_batch_size, map_batches
 from patch3d.core.pytree import pytree
 from patch3d.core.warp import project
 
@@ -170,8 +170,7 @@ def render_split(
     chosen = {"train": ~held_out & ~validation, "validation": validation, "test": held_out}[name]
     index = np.flatnonzero(chosen)[:most]
     images = np.empty((len(index), *synthesizer.grounds.shape[2:]), np.float32)
-    for start in range(0, len(index), _BLOCK):
-        rows = np.minimum(np.arange(start, start + _BLOCK), len(index) - 1)
+    for rows in blocks(len(index), _BLOCK):
         numbers = index[rows]
         columns = (numbers, label[numbers], view[numbers], leading[numbers])
         images[rows] = _render_numbered(key, synthesizer, *columns)

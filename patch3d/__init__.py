@@ -1,19 +1,25 @@
 """How well does an adversarial patch fool a classifier as the camera's 3D pose changes?"""
 
+from patch3d.conditions import Conditions
 from patch3d.core.classifier import Classifier, Preprocessing
 from patch3d.core.images import Photos, load_images
 from patch3d.core.version import __version__
 from patch3d.geometry import Camera, Pose, project_corners
-from patch3d.metrics import mast
+from patch3d.metrics import mast, mast_interval, reach
 from patch3d.models.weights import load_classifier
-from patch3d.optimize import PatchConfig, PatchState, optimize_patch
-from patch3d.poses import PoseGrid, PoseRange
+from patch3d.optimize import PAPER_RECIPE, PatchConfig, PatchState, optimize_patch, optimize_patches
+from patch3d.patch_file import export_patch, load_patch
+from patch3d.poses import DrivePast, PoseGrid, PoseRange
 from patch3d.render import render_patch
-from patch3d.sweep import Sweep, sweep_poses
+from patch3d.sweep import Sweep, sweep_patches, sweep_poses
+from patch3d.worst_case import WorstCase, worst_poses
 
 __all__ = [
+    "PAPER_RECIPE",
     "Camera",
     "Classifier",
+    "Conditions",
+    "DrivePast",
     "PatchConfig",
     "PatchState",
     "Photos",
@@ -22,12 +28,20 @@ __all__ = [
     "PoseRange",
     "Preprocessing",
     "Sweep",
+    "WorstCase",
     "__version__",
+    "export_patch",
     "load_classifier",
     "load_images",
+    "load_patch",
     "mast",
+    "mast_interval",
     "optimize_patch",
+    "optimize_patches",
     "project_corners",
+    "reach",
     "render_patch",
+    "sweep_patches",
     "sweep_poses",
+    "worst_poses",
 ]

@@ -26,7 +26,15 @@ DEFAULT_SIDE = 2.0
 class Camera(Settings):
     """Pinhole intrinsics: square pixels, with the principal point at the image's centre."""
 
-    fov_deg: float = setting(60.0, "The camera's horizontal field of view.", 1, 170)
+    fov_deg: float = setting(
+        60.0, "The camera's horizontal field of view.", 1, 170, evaluation=True
+    )
+    aim: str = setting(
+        "ahead",
+        "Whether the camera looks along +z, or turns to keep the patch in the middle.",
+        choices=("ahead", "patch"),
+        evaluation=True,
+    )
 
     def focal_length(self, width: int) -> float:
         """In pixels, for an image `width` pixels wide."""
@@ -70,7 +78,17 @@ def image_from_patch(pose: Pose, camera: Camera, side: float, shape: tuple[int, 
     focal = camera.focal_length(width)
     intrinsics = jnp.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
     plane_from_patch = jnp.array([[side, 0, -side / 2], [0, side, -side / 2], [0, 0, 1]])
-    return compose(intrinsics, compose(_frame(pose), plane_from_patch))
+    frame = _frame(pose)
+    if camera.aim == "patch":
+        frame = compose(_turned_to(frame[:, 2]), frame)
+    return compose(intrinsics, compose(frame, plane_from_patch))
+
+
+def _turned_to(point: Float[Array, "3"]) -> Float[Array, "3 3"]:
+    """Rows: the axes of a camera that pans, then tilts, to look at `point`."""
+    forward = point / jnp.linalg.norm(point)
+    right = jnp.array([point[2], 0, -point[0]]) / jnp.hypot(point[0], point[2])
+    return jnp.stack([right, jnp.cross(forward, right), forward])
 
 
 def patch_from_image(pose: Pose, camera: Camera, side: float, shape: tuple[int, ...]) -> Homography:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from patch3d.core.settings import Range, Settings, setting
 from patch3d.geometry import Camera, Pose
+from patch3d.render import Rig, Window, patch_extents, round_window
 
 AXES = tuple(field.name for field in dataclasses.fields(Pose))
 MAX_GRID_POSES = 1_000_000
@@ -52,26 +53,76 @@ class PoseRange(Settings):
         shape: tuple[int, ...],
     ) -> Pose:
         """Draws poses whose fields have shape `count`, for images of height and width `shape`."""
-        return self._at(jax.random.uniform(key, (*count, len(AXES))), camera, side, shape)
+        return self.at(jax.random.uniform(key, (*count, len(AXES))), camera, side, shape)
 
-    def lattice(self, camera: Camera, side: float, shape: tuple[int, ...]) -> Pose:
-        """Poses on which the patch's apparent size comes within 2% of its greatest."""
+    def window(self, rig: Rig, shape: tuple[int, ...]) -> Window:
+        """The height and width of a window that holds the patch at any pose of the range."""
+        if rig.camera.aim == "patch":  # The patch lies within a sphere on the camera's axis.
+            nearest = [np.clip(0, *ends) for ends in (self.x, self.y, self.z) if ends]
+            radius = rig.side / math.sqrt(2)
+            tangent = radius / math.sqrt(max(math.hypot(*nearest) ** 2 - radius**2, 1e-30))
+            extent = np.full(2, 2 * rig.camera.focal_length(shape[1]) * tangent)
+            return round_window(rig.needed_pixels(extent, shape), shape)
+        # On a lattice of 10 degrees, the patch's apparent size comes within 2% of its greatest.
         fractions = []
         for name in AXES:
             ends = getattr(self, name)
             span = 1.0 if ends is None else ends[1] - ends[0]
             steps = math.ceil(span / 10) if name.endswith("_deg") else int(span > 0)
             fractions.append(np.linspace(0, 1, steps + 1, dtype=np.float32))
-        points = jnp.asarray(np.stack(np.meshgrid(*fractions), -1).reshape(-1, len(AXES)))
-        return self._at(points, camera, side, shape)
+        points = np.stack(np.meshgrid(*fractions), -1).reshape(-1, len(AXES))
+        view = (rig.camera, rig.side, shape)
+        with jax.ensure_compile_time_eval():
+            extents = patch_extents(self.at(points, *view), *view)
+        return round_window(rig.needed_pixels(1.02 * np.asarray(extents).max(0), shape), shape)
 
-    def _at(self, fractions: Array, camera: Camera, side: float, shape: tuple[int, ...]) -> Pose:
+    def grid(self, **axes: Any) -> "PoseGrid":
+        """A grid over the given axes, with the others at the middle of their ranges."""
+        middles = {name: ends and sum(ends) / 2 for name, ends in self.values().items()}
+        return PoseGrid(**middles | axes)
+
+    def at(self, fractions: Any, camera: Camera, side: float, shape: tuple[int, ...]) -> Pose:
+        """The poses that lie at `fractions` (..., 6) of the way along each axis."""
         values = {}
         for index, name in enumerate(AXES):
             ends = getattr(self, name)
             values[name] = ends and ends[0] + (ends[1] - ends[0]) * fractions[..., index]
         place = 2 * fractions[..., AXES.index("x") : AXES.index("y") + 1] - 1
         return _placed(values, place, camera, side, shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class DrivePast(Settings):
+    """A camera that drives along +z, past a patch beside its way. Lengths are in metres."""
+
+    drive_start: float | None = setting(
+        None, "For a drive-past: how far ahead the patch is at first.", 1e-3, 1e6, evaluation=True
+    )
+    drive_end: float = setting(5.0, "How far ahead it is at last.", 1e-3, 1e6, evaluation=True)
+    drive_offset: float = setting(2.0, "How far to the right it is.", -1e6, 1e6, evaluation=True)
+    drive_height: float = setting(0.0, "How far above the camera.", -1e6, 1e6, evaluation=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.drive_start is not None and self.drive_start <= self.drive_end:
+            raise ValueError(
+                f"drive_start is {self.drive_start:g} and drive_end is {self.drive_end:g}; "
+                "the drive starts farther from the patch than it ends"
+            )
+
+    def poses(self, mounting: PoseRange = PoseRange()) -> PoseRange:
+        """The drive as a distribution. `mounting` gives the angles at which the patch hangs."""
+        if self.drive_start is None:
+            raise ValueError("drive_start is missing; give the distance at which the drive starts")
+        if (mounting.x, mounting.y, mounting.z) != (None, None, PoseRange().z):
+            raise ValueError("a drive-past sets x, y and z; leave them out")
+        path = (self.drive_end, self.drive_start)
+        return mounting.updated({"x": self.drive_offset, "y": 0 - self.drive_height, "z": path})
+
+    def grid(self, points: int = 61, mounting: PoseRange = PoseRange()) -> "PoseGrid":
+        """The drive as a sweep, from its end to its start."""
+        poses = self.poses(mounting)
+        return poses.grid(z=np.linspace(*poses.z, points))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

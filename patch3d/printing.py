@@ -1,12 +1,37 @@
-"""How well a printer can reproduce a pattern."""
+"""Penalties for patterns that a printer or a camera cannot reproduce (Sharif et al., 2016)."""
+
+import re
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
+from PIL import ImageColor
 
 
 def non_printability(
-    image: Float[Array, "h w 3"], palette: Float[Array, "colors 3"]
-) -> Float[Array, "h w"]:
-    """Each pixel's product of distances to the printable colours (Sharif et al., 2016)."""
+    image: Float[Array, "*n h w 3"], palette: Float[Array, "colors 3"]
+) -> Float[Array, "*n h w"]:
+    """Each pixel's product of distances to the printable colours."""
     squared = ((image[..., None, :] - palette) ** 2).sum(-1)
     return jnp.sqrt(squared + 1e-20).prod(-1)  # The floor keeps the gradient finite on a colour.
+
+
+def total_variation(image: Float[Array, "*n h w 3"]) -> Float[Array, "*n h w"]:
+    """Each pixel's Euclidean difference from its neighbours below and to the right."""
+    down = jnp.diff(image, axis=-3, append=image[..., -1:, :, :])
+    across = jnp.diff(image, axis=-2, append=image[..., -1:, :])
+    return jnp.sqrt((down**2 + across**2).sum(-1) + 1e-12)
+
+
+def parse_palette(text: str) -> Float[np.ndarray, "colors 3"]:
+    """Colours separated by commas, as in `000000,#c1121c,white`."""
+    colors = []
+    for word in text.split(","):
+        name = re.sub(r"^([0-9a-fA-F]{6})$", r"#\1", word.strip())
+        try:
+            colors.append(ImageColor.getrgb(name)[:3])
+        except ValueError:
+            raise ValueError(
+                f"palette has the colour {name!r}; give one such as c1121c or white"
+            ) from None
+    return np.array(colors, np.float32) / 255

@@ -1,83 +1,173 @@
 """Drawing a patch into an image: the applicator of the pose paper's Eq. 4."""
 
+import dataclasses
 import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from patch3d.conditions import Conditions, Shot
 from patch3d.core.checks import as_float, check_images
 from patch3d.core.warp import project
+from patch3d.core.windows import crop, paste
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose, bounding_box, patch_from_image
+
+Patch = Float[Array, "_ph _pw _channels"]
+"""RGB, or RGBA for a patch that does not fill its square."""
+
+Window = tuple[int, ...]
 
 _BLEED = 1  # Pixels beyond the bounding box that the anti-aliasing filter may reach.
 
 
+class Backdrops(NamedTuple):
+    """Photos, each with a draw of the conditions and its unclipped picture under them."""
+
+    photos: Float[Array, "n h w 3"]
+    shots: Shot | None
+    exposed: Float[Array, "n h w 3"]
+
+    @property
+    def seen(self) -> Float[Array, "n h w 3"]:
+        """What the classifier sees without a patch."""
+        return self.exposed if self.shots is None else self.exposed.clip(0, 1)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Rig:
+    """What every picture of a patch shares: the camera, the patch's side and the conditions."""
+
+    camera: Camera = Camera()
+    side: float = DEFAULT_SIDE
+    conditions: Conditions = Conditions()
+
+    def __post_init__(self) -> None:
+        _check_side(self.side)
+        object.__setattr__(self, "side", float(self.side))
+
+    def backdrops(self, key: PRNGKeyArray, images: Array, numbers: Int[Array, " n"]) -> Backdrops:
+        """Each image's conditions depend on `key` and on its number alone."""
+        photos = as_float(images)
+        if self.conditions == Conditions():
+            return Backdrops(photos, None, photos)
+        shots = jax.vmap(lambda n: self.conditions.sample(jax.random.fold_in(key, n)))(numbers)
+        return Backdrops(photos, shots, jax.vmap(self.conditions.expose)(shots, photos))
+
+    def draw(
+        self,
+        patches: Any,
+        backdrops: Backdrops,
+        sources: Int[Array, " n"],
+        poses: Pose,
+        window: Window,
+    ) -> tuple[Float[Array, "n wh ww 3"], Int[Array, "n 2"]]:
+        """A window around each patch, and its first row and column.
+
+        `patches` is one for all poses, or one for each. Pose i is in backdrop `sources[i]`.
+        """
+        shape, conditions = backdrops.photos.shape[1:3], self.conditions
+        geometry = (self.camera, self.side, shape, window, conditions.blur_radius)
+        color, coverage, offsets = jax.vmap(
+            lambda patch, pose: _layer(patch, pose, *geometry),
+            (0 if patches.ndim == 4 else None, 0),
+        )(patches, poses)
+        behind = crop(backdrops.photos, sources, offsets, window)
+        if backdrops.shots is None:
+            return _rounded_in(behind * (1 - coverage) + color), offsets
+        shots = jax.tree.map(lambda leaf: leaf[sources], backdrops.shots)
+        change = color * shots.patch_light[:, None, None, None] - behind * coverage
+        change = jax.vmap(lambda *one: conditions.optics(*one, shape))(shots, change, offsets)
+        return (crop(backdrops.exposed, sources, offsets, window) + change).clip(0, 1), offsets
+
+    @jax.jit
+    def pictures(
+        self, patch: Patch, backdrops: Backdrops, sources: Int[Array, " n"], poses: Pose
+    ) -> Float[Array, "n h w 3"]:
+        """As `draw`, but whole images."""
+        return self.draw(patch, backdrops, sources, poses, backdrops.photos.shape[1:3])[0]
+
+    def needed_pixels(self, extents: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """The rows and columns that patches of these extents may touch, wherever they lie."""
+        return np.minimum(np.ceil(extents) + 1 + 2 * (_BLEED + self.conditions.blur_radius), shape)
+
+
 def render_patch(
-    patch: Float[ArrayLike, "ph pw 3"],
+    patch: Float[ArrayLike, "ph pw channels"],
     image: Float[ArrayLike, "h w 3"],
     pose: Pose,
     camera: Camera = Camera(),
     side: float = DEFAULT_SIDE,
 ) -> Float[Array, "h w 3"]:
-    """Draws a flat square patch into one image. Differentiable in `patch`.
+    """Draws a flat patch into one image. Differentiable in `patch`.
 
     Args:
-        patch: Texture in [0, 1], stretched over the square.
+        patch: Texture in [0, 1], stretched over a square. A fourth channel is its opacity.
         image: Background in [0, 1].
         pose: See `patch3d.geometry` for the conventions.
         camera: Pinhole intrinsics.
-        side: The patch's side, in the unit of the pose's position.
+        side: The square's side, in the unit of the pose's position.
 
     Returns:
         The composite, or `image` unchanged if the patch faces away.
     """
-    texture = as_float(check_images(patch, "patch", batched=False))
-    background = as_float(check_images(image, "image", batched=False))
-    check_side(side)
+    texture, background = check_patch(patch), as_float(check_images(image, "image", batched=False))
+    _check_side(side)
     window = background.shape[:2]
     if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((pose, side))):
         with jax.ensure_compile_time_eval():
             extent = patch_extents(jax.tree.map(jnp.atleast_1d, pose), camera, side, window)[0]
-        window = window_shape(np.asarray(extent), window, multiple=32)  # Few shapes to compile.
+        needed = Rig().needed_pixels(np.asarray(extent), window)
+        window = round_window(needed, window, 32)  # Few shapes to compile.
     return _render(texture, background, pose, camera, side, window)
 
 
 @jax.jit(static_argnames="window")
 def _render(
-    patch: Array, image: Array, pose: Pose, camera: Camera, side: float, window: tuple[int, ...]
+    patch: Array, image: Array, pose: Pose, camera: Camera, side: float, window: Window
 ) -> Array:
-    pixels, offset = render_window(patch, image, pose, camera, side, window)
-    return jax.lax.dynamic_update_slice(image, pixels.astype(image.dtype), (*offset, 0 * offset[0]))
+    color, coverage, offset = _layer(patch, pose, camera, side, image.shape[:2], window, 0)
+    behind = crop(image[None], jnp.zeros(1, int), offset[None], window)
+    return paste(image[None], _rounded_in(behind * (1 - coverage) + color), offset[None])[0]
 
 
-def check_side(side: float) -> None:
+def check_patch(patch: Any) -> Patch:
+    return as_float(check_images(patch, "patch", batched=False, alpha=True))
+
+
+def _check_side(side: float) -> None:
     if not isinstance(side, jax.core.Tracer) and not 0 < side < math.inf:
         raise ValueError(f"side is {side}; give a positive length")
 
 
-def render_window(
-    patch: Float[Array, "ph pw 3"],
-    image: Float[Array, "h w 3"],
+def _layer(
+    patch: Patch,
     pose: Pose,
     camera: Camera,
     side: float,
-    window: tuple[int, ...],
-) -> tuple[Float[Array, "wh ww 3"], Int[Array, "2"]]:
-    """Draws only a window around the patch; returns it, and its first row and column."""
-    shape = image.shape[:2]
+    shape: tuple[int, ...],
+    window: Window,
+    margin: int,
+) -> tuple[Array, Array, Array]:
+    """In a window around the patch: its colour times its coverage, the coverage, and the offset."""
     low, _ = bounding_box(pose, camera, side, shape)
-    last = np.subtract(shape, window)
-    offset = jnp.clip(jnp.floor(jax.lax.stop_gradient(low)) - _BLEED, 0, last).astype(jnp.int32)
+    first = jnp.floor(jax.lax.stop_gradient(low)) - _BLEED - margin
+    offset = jnp.clip(first, 0, np.subtract(shape, window)).astype(jnp.int32)
     texels = jnp.array([[patch.shape[1]], [patch.shape[0]], [1]])
-    color, coverage = project(
-        patch, texels * patch_from_image(pose, camera, side, shape), window, offset
-    )
-    behind = jax.lax.dynamic_slice(image, (*offset, 0 * offset[0]), (*window, 3))
-    composite = behind * (1 - coverage) + color
-    # Rounding may leave [0, 1] by an ulp. Clipping it must not block a saturated texel's gradient.
-    return composite + jax.lax.stop_gradient(composite.clip(0, 1) - composite), offset
+    matrix = texels * patch_from_image(pose, camera, side, shape)
+    if patch.shape[-1] == 3:
+        return *project(patch, matrix, window, offset), offset
+    alpha = patch[..., 3:]
+    layers, _ = project(jnp.dstack([patch[..., :3] * alpha, alpha]), matrix, window, offset)
+    return layers[..., :3], layers[..., 3:], offset
+
+
+def _rounded_in(composite: Array) -> Array:
+    """Rounding may leave [0, 1] by an ulp; clipping that must not block a texel's gradient."""
+    return composite + jax.lax.stop_gradient(composite.clip(0, 1) - composite)
 
 
 @jax.jit(static_argnames="shape")
@@ -89,12 +179,5 @@ def patch_extents(
     return high - low
 
 
-def needed_pixels(extents: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """The rows and columns that patches of these extents may touch."""
-    return np.minimum(np.ceil(extents) + 1 + 2 * _BLEED, shape)
-
-
-def window_shape(extent: np.ndarray, shape: tuple[int, ...], multiple: int = 1) -> tuple[int, ...]:
-    """The window that holds a patch of this extent wherever it lies in the image."""
-    needed = needed_pixels(extent, shape)
+def round_window(needed: np.ndarray, shape: tuple[int, ...], multiple: int = 1) -> Window:
     return tuple(int(n) for n in np.minimum(np.ceil(needed / multiple) * multiple, shape))

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 from artifact_design.attacks import reliability
 from artifact_design.attacks.base import Example
 from artifact_design.attacks.stages import Attempt, Stage
-from patch3d.core.batching import Progress, default_batch_size, even_batch_size, no_progress
+from patch3d.core.batching import Progress, blocks, default_batch_size, even_batch_size, no_progress
 from patch3d.core.checks import as_float, check_images, check_labels
 from patch3d.core.classifier import Classifier, top_class
 
@@ -98,9 +98,8 @@ def run_stages(
     covered: dict[str, list[float]] = {}
     evidence = reliability.Evidence(count)
 
-    for start in range(0, count, size):
-        # The last block repeats its last image to keep one shape; only the first `kept` are real.
-        rows, kept = np.minimum(np.arange(start, start + size), count - 1), min(size, count - start)
+    for rows in blocks(count, size):
+        start, kept = rows[0], rows[-1] + 1 - rows[0]  # The others only fill the last block.
         block, real = as_float(clean[rows]).astype(np.float32), slice(start, start + kept)
         logits = plain_logits(classifier, block)
         adversarial[real], predictions[real] = block[:kept], top_class(jnp.asarray(logits))[:kept]

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float
 from artifact_design.attacks.base import Attack, Example
 from artifact_design.attacks.placement import Placement
 from artifact_design.attacks.search import search
-from patch3d.core.batching import default_batch_size
+from patch3d.core.batching import blocks, default_batch_size
 from patch3d.core.classifier import Classifier
 
 Attempt = dict[str, np.ndarray]
@@ -82,8 +82,7 @@ class Searching:
             return None if self.stickers is None else np.broadcast_to(self.stickers, shape)
         masks, waiting = np.zeros(shape, bool), np.flatnonzero(pending)
         size = min(max(batch_size // 4, 1), len(pending))
-        for start in range(0, len(waiting), size):
-            rows = waiting[np.minimum(np.arange(start, start + size), len(waiting) - 1)]
+        for rows in map(waiting.take, blocks(len(waiting), size)):
             some = jax.tree.map(lambda leaf, rows=rows: jnp.asarray(leaf)[rows], examples)
             masks[rows] = self.stickers.masks(classifier, some)
         return masks

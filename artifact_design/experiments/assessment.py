@@ -2,12 +2,10 @@
 
 import dataclasses
 import hashlib
-import re
 from pathlib import Path
 
 import jax
 import numpy as np
-from PIL import ImageColor
 
 from artifact_design.attacks.ensemble import AttackResult, run_stages
 from artifact_design.attacks.stages import Stage
@@ -17,6 +15,7 @@ from patch3d.core.classifier import Classifier, digest
 from patch3d.core.images import open_image
 from patch3d.core.runs import Run, progress_bar
 from patch3d.core.settings import Numbers, Settings, setting
+from patch3d.printing import parse_palette
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,9 +69,7 @@ class Assessment:
     ) -> None:
         self.settings, self.run = settings, run
         self.mask = _read_mask(Path(settings.mask)) if settings.mask else None
-        self.palette = (
-            [_color(text) for text in settings.palette.split(",")] if settings.palette else None
-        )
+        self.palette = parse_palette(settings.palette).tolist() if settings.palette else None
         stand_in = Classifier.from_function(lambda x: x, len(class_names), class_names)
         self._plans(jax.random.key(0), stand_in, np.zeros((1, *size, 3), np.uint8))
 
@@ -133,13 +130,3 @@ class Assessment:
 def _read_mask(file: Path) -> np.ndarray:
     pixels = np.asarray(open_image(file).convert("LA"))
     return pixels.min(-1) > 127
-
-
-def _color(text: str) -> list[float]:
-    text = re.sub(r"^([0-9a-fA-F]{6})$", r"#\1", text.strip())
-    try:
-        return [channel / 255 for channel in ImageColor.getrgb(text)[:3]]
-    except ValueError:
-        raise ValueError(
-            f"palette has the colour {text!r}; give one such as c1121c or white"
-        ) from None

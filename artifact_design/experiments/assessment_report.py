@@ -9,7 +9,7 @@ from artifact_design.attacks.suite import DIGITAL
 from artifact_design.experiments.assessment import Assessed, AssessmentSettings
 from patch3d.core import plots
 from patch3d.core.checks import as_float
-from patch3d.core.report import Figure, Table
+from patch3d.core.report import Block, Figure, Table
 from patch3d.core.statistics import format_rate, rate
 
 _GALLERY = 8
@@ -50,9 +50,7 @@ def summary(assessed: Assessed, settings: AssessmentSettings) -> dict[str, str]:
     }
 
 
-def blocks(
-    name: str, assessed: Assessed, settings: AssessmentSettings
-) -> list[str | Table | Figure]:
+def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[Block]:
     """The report's section on one model; `name` prefixes its figures' files."""
     found, config = metrics(assessed, settings), settings.attack
     order = "after it alone" if config.order == "independent" else "after it and those above it"
@@ -121,7 +119,8 @@ def _curves(name: str, curves: dict[str, Any], settings: AssessmentSettings) -> 
         }
     lines = {attack: (points[attack], curve["robust"]) for attack, curve in curves.items()}
     caption = "Accuracy with 95% intervals. An image that falls stays fallen at larger budgets."
-    return [Figure(f"{name}_curve", caption, plots.rate_curves(lines, label, "robust accuracy"))]
+    png = plots.rate_curves([[plots.Panel(lines)]], label, "robust accuracy")
+    return [Figure(f"{name}_curve", caption, png)]
 
 
 def _gallery(name: str, assessed: Assessed) -> list[Figure]:

@@ -1,6 +1,7 @@
 """Evaluate any model on a labelled folder, or a sign model on its held-out scenes."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -79,7 +80,7 @@ class RobustnessExperiment(Experiment):
     def train(self) -> None:
         """There is nothing to train."""
 
-    def evaluate(self) -> Findings:
+    def evaluate(self, folder: Path) -> Findings:
         settings, key = self.settings.assessment, jax.random.fold_in(self.key, 2)
         assessed = self.assess("model", key, self.classifier, self.images, self.labels)
         return Findings(

@@ -1,6 +1,7 @@
 """Train the original and a colour-optimised standard on equal budgets, and compare them."""
 
 import dataclasses
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from artifact_design.standard_file import load_standard
 from patch3d.core import plots
 from patch3d.core.files import read_json, write_json
 from patch3d.core.images import to_bytes
-from patch3d.core.report import Figure, Findings, Table
+from patch3d.core.report import Block, Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
@@ -54,7 +55,7 @@ class SignsExperiment(StandardExperiment):
         history = {"losses": losses, "colors": found.history.tolist()}
         write_json(self.run.folder / "training.json", history)
 
-    def evaluate(self) -> Findings:
+    def evaluate(self, folder: Path) -> Findings:
         settings = self.settings.assessment
         standards = {arm: load_standard(self.run.folder / arm) for arm in ARMS}
         metrics: dict[str, Any] = {"classes": self.standard.class_names}
@@ -87,7 +88,7 @@ class SignsExperiment(StandardExperiment):
         return Findings(title, metrics, summary, sections, records, arrays, warnings, failure)
 
 
-def _signs(standards: dict[str, Standard]) -> list[str | Table | Figure]:
+def _signs(standards: dict[str, Standard]) -> list[Block]:
     names, colors = standards["optimized"].class_names, to_bytes(standards["optimized"].colors)
     artwork = {arm: list(standard.artwork()) for arm, standard in standards.items()}
     lines = [(np.s_[start : start + 8], arm) for start in range(0, len(names), 8) for arm in ARMS]

@@ -1,6 +1,7 @@
 """Sticker attacks against their area, on a model defended by DOA (design paper, Figure 13)."""
 
 import dataclasses
+from pathlib import Path
 
 from artifact_design.attacks.suite import AttackConfig
 from artifact_design.defenses.doa import DOADefense
@@ -32,7 +33,7 @@ class StickersExperiment(StandardExperiment):
         state = self.run.train("original", trainer.start(), trainer.advance, config.steps)
         self.save("original", self.standard, state)
 
-    def evaluate(self) -> Findings:
+    def evaluate(self, folder: Path) -> Findings:
         (assessed, scenes), settings = self.attack("original"), self.settings.assessment
         return Findings(
             title=f"Stickers on the standard {self.standard.name}",

@@ -1,12 +1,15 @@
 """Running a function over many examples in bounded memory."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+
+T = TypeVar("T")
 
 Progress = Callable[[int], object]
 """Told how many more units of work are done."""
@@ -26,6 +29,25 @@ def default_batch_size(shape: tuple[int, ...]) -> int:
 def even_batch_size(count: int, limit: int) -> int:
     """The size, at most `limit`, that splits `count` examples with the least padding."""
     return math.ceil(count / math.ceil(count / limit))
+
+
+def blocks(count: int, size: int) -> Iterator[np.ndarray]:
+    """The indices below `count`, `size` at a time. The last index repeats, to keep one shape."""
+    for start in range(0, count, size):
+        yield np.minimum(np.arange(start, start + size), count - 1)
+
+
+def overlapped(start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[T, Any]]:
+    """Each item with its result, where `start` loads an item and dispatches it to the device.
+
+    The next item is loaded while the device works on this one, and none further ahead.
+    """
+    running: list[tuple[T, Any]] = []
+    for item in items:
+        running.append((item, start(item)))
+        if len(running) > 1:
+            yield jax.block_until_ready(running.pop(0))
+    yield from running
 
 
 def in_batches(tree: Any, batch_size: int) -> Any:

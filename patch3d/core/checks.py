@@ -6,11 +6,13 @@ import jax
 import numpy as np
 
 
-def check_images(images: Any, name: str = "images", batched: bool = True) -> Any:
+def check_images(
+    images: Any, name: str = "images", batched: bool = True, alpha: bool = False
+) -> Any:
     """Returns `images` as an array of bytes or of floats in [0, 1], or says what is wrong."""
     if not isinstance(images, jax.Array):
         images = np.asarray(images)
-    if images.ndim != 3 + batched or images.shape[-1] != 3 or 0 in images.shape:
+    if images.ndim != 3 + batched or images.shape[-1] not in (3, 3 + alpha) or 0 in images.shape:
         expected = "(n, height, width, 3)" if batched else "(height, width, 3)"
         raise ValueError(f"{name}: got shape {images.shape}; give channels-last RGB, {expected}")
     if images.dtype == np.uint8:

@@ -120,6 +120,10 @@ class Classifier:
         """Classifies each image with its window replaced; differentiable in `windows` only."""
         return self.logits(paste(jax.lax.stop_gradient(images), windows, offsets))
 
+    def short_name(self, index: Any) -> str:
+        """The first synonym of a class, or "NaN" for `top_class`'s -1."""
+        return self.class_names[index].partition(",")[0] if index >= 0 else "NaN"
+
     def class_index(self, target: int | str) -> int:
         """Finds a class by index, by name or by one of its synonyms.
 

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from pathlib import Path
 from typing import ClassVar
 
 from patch3d.core.report import Findings
@@ -39,5 +40,5 @@ class Experiment(abc.ABC):
         """Trains, resuming if it can, and saves the products in the run directory."""
 
     @abc.abstractmethod
-    def evaluate(self) -> Findings:
-        """Scores the saved products."""
+    def evaluate(self, folder: Path) -> Findings:
+        """Scores the saved products. The report will go into `folder`, as may other files."""

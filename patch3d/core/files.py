@@ -40,9 +40,13 @@ def replacing(file: Path) -> Iterator[Path]:
     partial.replace(file)
 
 
-def write_text(file: Path, text: str) -> None:
+def write_bytes(file: Path, data: bytes) -> None:
     with replacing(file) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(data)
+
+
+def write_text(file: Path, text: str) -> None:
+    write_bytes(file, text.encode())
 
 
 def write_json(file: Path, value: Any) -> None:

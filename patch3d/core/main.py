@@ -1,6 +1,7 @@
 """The command line: `train` and `eval`, for any set of experiments."""
 
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,7 @@ Experiments = Sequence[type[Experiment]]
 _USAGE = """\
 train: train an experiment, evaluate it and write a report. The same command resumes a run.
 eval:  evaluate a finished run again; flags override its saved settings.
-       With --model and a new --workdir, evaluate that model's robustness.
+       With a new --workdir, test a --patch image, or else a --model's robustness.
 
   --workdir: The run directory.
   --flagfile: A file of flags, one on each line. Later flags override earlier ones.
@@ -68,7 +69,7 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     with run.locked():
         run.begin(kind.name, settings.values(), experiment.inputs)
         experiment.train()
-        findings = experiment.evaluate()
+        findings = experiment.evaluate(run.folder)
         _publish(run.folder, experiment, settings, findings)
         run.forget()
     return _status(findings.failure)
@@ -76,8 +77,8 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
 
 def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     untrained = [kind.name for kind in experiments if not kind.trains]
-    if not run.started and untrained and texts.keys() & {"model", "images", "experiment"}:
-        texts = {"experiment": untrained[0]} | texts
+    if not run.started and texts.keys() & {"model", "images", "patch", "experiment"}:
+        texts = {"experiment": "transfer" if "patch" in texts else untrained[-1]} | texts
     name = texts.get("experiment") or run.record()["experiment"]
     if name in untrained and not run.finished:
         return _train(experiments, run, texts)
@@ -88,18 +89,19 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     kind = _find(experiments, name)
     saved = kind.defaults.updated(record["settings"])
     settings = flags.apply(saved, texts)
-    changed = {name for name, value in settings.values().items() if value != saved.values()[name]}
+    changed = {name for name, _ in settings.values().items() - saved.values().items()}
     for name in sorted(changed):
         if not settings.declared()[name].rule.evaluation:
             raise ValueError(f"--{name} is fixed by training; to change it, use a new --workdir")
     experiment = kind(settings, run)
     with run.locked():
-        findings = experiment.evaluate()
-        _publish(run.new_evaluation(), experiment, settings, findings)
+        folder = run.new_evaluation()
+        findings = experiment.evaluate(folder)
+        _publish(folder, experiment, settings, findings)
         run.forget()
         added = {name for name, value in saved.values().items() if value is None}
         if changed <= added and not findings.failure and run.is_extended_by(findings.metrics):
-            write_results(run.folder, kind.name, settings.values(), experiment.inputs, findings)
+            shutil.copytree(folder, run.folder, dirs_exist_ok=True)
             print(f"The new figures were also added to {run.folder / 'results.json'}")
     return _status(findings.failure)
 

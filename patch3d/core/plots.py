@@ -4,12 +4,16 @@ import contextlib
 import io
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
 
+from patch3d.core.images import to_bytes
 from patch3d.core.statistics import Rate
+
+_FRAME = 448  # An animation's width in pixels.
 
 
 @contextlib.contextmanager
@@ -53,24 +57,80 @@ def gallery(
     return png.getvalue()
 
 
-def rate_curves(
-    curves: Mapping[str, tuple[ArrayLike, Sequence[Rate]]],
-    x_label: str,
-    y_label: str,
-    shaded: tuple[float, float] | None = None,
-) -> bytes:
-    """Curves of x values and rates, with their intervals; `shaded` marks the training range."""
+class Panel(NamedTuple):
+    """Curves of x values and rates, by name; `shaded` marks a training range."""
+
+    curves: Mapping[str, tuple[ArrayLike, Sequence[Rate]]]
+    title: str = ""
+    shaded: tuple[float, float] | None = None
+
+
+def _panels(figure: Any, rows: Sequence[Sequence[Any]]) -> Iterator[tuple[Any, Any]]:
+    shape = len(rows), len(rows[0])
+    for (i, j), axes in np.ndenumerate(figure.subplots(*shape, squeeze=False, sharey=True)):
+        axes.set_title(rows[i][j].title, fontsize=9)
+        yield axes, rows[i][j]
+
+
+def rate_curves(rows: Sequence[Sequence[Panel]], x_label: str, y_label: str) -> bytes:
+    """A grid of panels, whose curves have their intervals."""
+    png, columns = io.BytesIO(), len(rows[0])
+    with _drawing(max(7, 2.4 * columns + 1.6), 1.2 + 2 * len(rows), png) as figure:
+        for axes, (curves, _, shaded) in _panels(figure, rows):
+            if shaded:
+                axes.axvspan(*shaded, color="tab:green", alpha=0.15)
+            for name, (x, rates) in curves.items():
+                value, low, high = np.array([(r["value"], r["low"], r["high"]) for r in rates]).T
+                (line,) = axes.plot(x, 100 * value, marker=".", markersize=4, label=name)
+                axes.fill_between(x, 100 * low, 100 * high, color=line.get_color(), alpha=0.2, lw=0)
+            axes.set(ylim=(-2, 102))
+            if axes.get_subplotspec().is_last_col():
+                axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        figure.supxlabel(x_label, fontsize=9)
+        figure.supylabel(f"{y_label} (%)", fontsize=9)
+    return png.getvalue()
+
+
+class Heatmap(NamedTuple):
+    """Shares in [0, 1] at (x[i], y[j]); `box` has a training range's ends along x, then y."""
+
+    x: ArrayLike
+    y: ArrayLike
+    shares: ArrayLike
+    title: str = ""
+    box: tuple[tuple[float, float], tuple[float, float]] | None = None
+
+
+def heatmaps(rows: Sequence[Sequence[Heatmap]], x_label: str, y_label: str) -> bytes:
+    """A grid of heatmaps, from white at 0 to red at 1."""
     png = io.BytesIO()
-    with _drawing(7, 3.2, png) as figure:
-        axes = figure.subplots()
-        if shaded:
-            axes.axvspan(*shaded, color="tab:green", alpha=0.15, label="training range")
-        for name, (x, rates) in curves.items():
-            value, low, high = np.array([(r["value"], r["low"], r["high"]) for r in rates]).T
-            (line,) = axes.plot(x, 100 * value, marker=".", label=name)
-            axes.fill_between(x, 100 * low, 100 * high, color=line.get_color(), alpha=0.2, lw=0)
-        axes.set(xlabel=x_label, ylabel=f"{y_label} (%)", ylim=(-2, 102))
-        figure.legend(loc="outside right upper")
+    with _drawing(max(5.5, 2.2 * len(rows[0]) + 1.2), max(4, 2 * len(rows) + 0.4), png) as figure:
+        for axes, (x, y, shares, _, box) in _panels(figure, rows):
+            mesh = axes.pcolormesh(x, y, np.transpose(shares), cmap="Reds", vmin=0, vmax=1)
+            if box:
+                (left, right), (bottom, top) = box
+                corners = [left, right, right, left, left], [bottom, bottom, top, top, bottom]
+                axes.plot(*corners, color="black", marker=".", scalex=False, scaley=False)
+        figure.colorbar(mesh, ax=figure.axes, label="success", shrink=0.6)
+        figure.supxlabel(x_label, fontsize=9)
+        figure.supylabel(y_label, fontsize=9)
+    return png.getvalue()
+
+
+def animation(
+    frames: Sequence[ArrayLike], captions: Sequence[str], marked: Sequence[bool]
+) -> bytes:
+    """An animated PNG of images in [0, 1], each over its caption, which is red where `marked`."""
+    pages = []
+    for frame, caption, red in zip(frames, captions, marked, strict=True):
+        picture = Image.fromarray(to_bytes(frame))
+        size = _FRAME, round(_FRAME * picture.height / picture.width)
+        page = Image.new("RGB", (size[0], size[1] + 28), "firebrick" if red else "black")
+        page.paste(picture.resize(size, Image.Resampling.NEAREST))
+        ImageDraw.Draw(page).text((8, size[1] + 5), caption, "white", font_size=15)
+        pages.append(page)
+    png = io.BytesIO()
+    pages[0].save(png, "PNG", save_all=True, append_images=pages[1:], duration=250, loop=0)
     return png.getvalue()
 
 

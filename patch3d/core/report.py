@@ -3,8 +3,8 @@
 import base64
 import csv
 import dataclasses
-import io
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from patch3d.core.files import write_text
+from patch3d.core import plots
+from patch3d.core.checks import as_float
+from patch3d.core.files import replacing, write_text
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +29,10 @@ class Figure:
 @dataclasses.dataclass(frozen=True)
 class Table:
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Iterable[Sequence[Any]]  # A record's may be a generator, to keep long ones out of memory.
+
+
+Block = str | Table | Figure
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,11 +53,25 @@ class Findings:
     title: str
     metrics: dict[str, Any]
     summary: Mapping[str, str]
-    sections: Mapping[str, Sequence[str | Table | Figure]]
+    sections: Mapping[str, Sequence[Block]]
     records: Mapping[str, Table]
     arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
     failure: str | None = None
+
+
+def contact_sheet(images: Any, names: Sequence[Any]) -> Figure:
+    """The first images as the model gets them, under their files' or classes' names."""
+    shown = as_float(images[:16])
+    titles = [name.name if isinstance(name, Path) else str(name) for name in names[: len(shown)]]
+    rows = [np.s_[start : start + 8] for start in range(0, len(shown), 8)]
+    png = plots.gallery(
+        [list(shown[row]) for row in rows], [titles[row] for row in rows], inches=1.1
+    )
+    height, width = shown.shape[1:3]
+    return Figure(
+        "inputs", f"The first test images, at the model's {width} x {height} pixels.", png
+    )
 
 
 def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]) -> None:
@@ -79,6 +98,6 @@ def write_csv(file: Path, table: Table) -> None:
         is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if is_formula else cell
 
-    text = io.StringIO()
-    csv.writer(text).writerows(map(inert, row) for row in [table.header, *table.rows])
-    write_text(file, text.getvalue())
+    rows = itertools.chain([table.header], table.rows)
+    with replacing(file) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(map(inert, row) for row in rows)

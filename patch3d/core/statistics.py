@@ -29,15 +29,23 @@ def rate(outcomes: ArrayLike) -> Rate:
     trials = np.asarray(outcomes, bool)
     if trials.ndim == 0 or trials.size == 0:
         raise ValueError(f"got outcomes of shape {trials.shape}; a rate needs at least one")
-    units, p = len(trials), float(trials.mean())
+    low, high = interval(trials.reshape(len(trials), -1).mean(1), trials.size)
+    p = float(trials.mean())
+    return Rate(
+        value=p, count=int(trials.sum()), total=trials.size, low=min(low, p), high=max(high, p)
+    )
+
+
+def interval(shares: np.ndarray, trials: int) -> tuple[float, float]:
+    """Wilson's interval for the mean of independent units' shares of `trials` trials in all."""
+    units, p = len(shares), float(shares.mean())
     n = float(units)
-    if trials.size > units > 1 and 0 < p < 1:
-        variance = trials.reshape(units, -1).mean(1).var(ddof=1) / units
-        n = float(np.clip(p * (1 - p) / max(variance, 1e-300), units, trials.size))
+    if trials > units > 1 and 0 < p < 1:
+        variance = shares.var(ddof=1) / units
+        n = float(np.clip(p * (1 - p) / max(variance, 1e-300), units, trials))
     centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
-    spread = _Z * (p * (1 - p) / n + _Z**2 / (4 * n**2)) ** 0.5 / (1 + _Z**2 / n)
-    low, high = min(max(centre - spread, 0.0), p), max(min(centre + spread, 1.0), p)
-    return Rate(value=p, count=int(trials.sum()), total=trials.size, low=low, high=high)
+    spread = _Z * (max(p * (1 - p), 0) / n + _Z**2 / (4 * n**2)) ** 0.5 / (1 + _Z**2 / n)
+    return max(centre - spread, 0.0), min(centre + spread, 1.0)
 
 
 def format_rate(rate: Rate) -> str:

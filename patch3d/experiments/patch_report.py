@@ -1,125 +1,210 @@
 """A patch's trials as metrics, report sections and per-trial records."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from patch3d.core import plots
-from patch3d.core.report import Figure, Findings, Table
+from patch3d.core.classifier import Classifier
+from patch3d.core.report import Block, Figure, Findings, Table, contact_sheet
 from patch3d.core.statistics import format_rate, rate
-from patch3d.geometry import Camera, Pose
-from patch3d.metrics import mast
+from patch3d.experiments import sweep_report
+from patch3d.experiments.studies import LABELS
+from patch3d.geometry import Pose
 from patch3d.poses import AXES, PoseGrid, PoseRange
-from patch3d.render import render_patch
+from patch3d.render import Rig
 from patch3d.sweep import Sweep
+from patch3d.trials import trial_backdrops
+from patch3d.worst_case import WorstCase
 
-_LABELS = {"yaw_deg": "yaw (degrees)", "pitch_deg": "pitch (degrees)", "roll_deg": "roll (degrees)"}
-_FEW_PHOTOS = 30
+_FRAMES = 40
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Trials:
-    """A patch on `n` test photos: first at the poses of a one-axis `grid`, then from `trained`."""
+    """A patch on `n` test photos: first at the poses of `grid`, then at some from `trained`."""
 
-    patch: Float[np.ndarray, "ph pw 3"]
+    key: PRNGKeyArray
+    patch: Float[np.ndarray, "ph pw channels"]
+    patch_file: str
     target: int
-    class_names: Sequence[str]
-    camera: Camera
-    side: float
+    classifier: Classifier
+    rig: Rig
+    in_metres: bool
     grid: PoseGrid
     trained: PoseRange
     files: Sequence[Path]
-    photos: UInt8[np.ndarray, "n h w 3"]
+    photos: Any
     poses: Pose
     predictions: Int[np.ndarray, "n trials"]
     without_patch: Int[np.ndarray, " n"]
+    worst: WorstCase | None
 
-    def name(self, index: int) -> str:
-        return self.class_names[index].partition(",")[0] if index >= 0 else "NaN"
+    def label(self, axis: str) -> str:
+        return LABELS[axis] + (" (m)" if self.in_metres and axis in "xyz" else "")
 
-
-def findings(trials: Trials, losses: Sequence[float], training_photos: int) -> Findings:
-    ((axis, values),) = trials.grid.axes.items()
-    swept, drawn = np.split(trials.predictions, [len(values)], axis=1)
-    curve = [rate(column == trials.target) for column in swept.T]
-    score = mast(Sweep(trials.grid, trials.target, swept))
-    success, without = rate(drawn == trials.target), rate(trials.without_patch == trials.target)
-
-    label = _LABELS.get(axis, "distance")
-    span = f"{label} from {values[0]:g} to {values[-1]:g} at {len(values)} points"
-    counts = f"{training_photos:,} for training and {len(swept):,} others for testing"
-    warnings = []
-    if len(swept) < _FEW_PHOTOS:
-        warnings.append(
-            f"These figures rest on few photos: only {counts}. "
-            "Give --images a folder of a few hundred for figures to rely on."
+    def pictures(self, photo: int, poses: Pose) -> np.ndarray:
+        """What the model saw of one photo at each pose."""
+        rows = np.array([photo])
+        backdrop = trial_backdrops(self.key, self.rig, self.photos[rows], rows)
+        return np.asarray(
+            self.rig.pictures(self.patch, backdrop, np.zeros(len(poses.z), int), poses)
         )
-    if (trials.predictions < 0).any():
-        warnings.append("The model returned NaN on some trials, which count as failures.")
 
-    shaded = getattr(trials.trained, axis)
+    def at(self, photo: int, columns: np.ndarray) -> Pose:
+        return jax.tree.map(lambda field: field[photo, columns], self.poses)
+
+
+def findings(trials: Trials, counts: str, warnings: Sequence[str]) -> Findings:
+    swept, drawn = np.split(trials.predictions, [math.prod(trials.grid.shape)], axis=1)
+    sweep = Sweep(trials.grid, trials.target, swept.reshape(-1, *trials.grid.shape))
+    scores, name = sweep_report.scores([sweep]), trials.classifier.short_name(trials.target)
+    metrics = scores | {
+        "success": rate(drawn == trials.target),
+        "success_without_patch": rate(trials.without_patch == trials.target),
+        "target": trials.target,
+    }
+    summary = {
+        "Success over the range of poses": format_rate(metrics["success"]),
+        "Success without the patch": format_rate(metrics["success_without_patch"]),
+        "mAST": f"{sweep_report.format_mast(scores)}, over {sweep_report.span(trials.grid)}",
+    }
+    axes = trials.grid.axes
+    if len(axes) == 1:
+        ((axis, values),) = axes.items()
+        metrics["curve"] = {
+            "axis": axis,
+            "values": values.tolist(),
+            "success": sweep_report.curve([sweep]),
+        }
+        summary["Success of at least 50%"] = (
+            f"{trials.label(axis)} {sweep_report.format_reach(scores['reach']['0.5'])}"
+        )
+        panel = plots.Panel(
+            {name: (values, metrics["curve"]["success"])}, "", getattr(trials.trained, axis)
+        )
+        png = plots.rate_curves([[panel]], trials.label(axis), "success")
+        caption = "Success with 95% intervals. The range of poses is shaded."
+        figures = [Figure("success", caption, png), _animation(trials, axis, values)]
+    else:
+        metrics["heatmap"] = {
+            "axes": {a: v.tolist() for a, v in axes.items()},
+            "success": sweep.success.tolist(),
+        }
+        png = plots.heatmaps(
+            [[sweep_report.heatmap([sweep], trials.trained)]], *map(trials.label, axes)
+        )
+        figures = [Figure("success", "Success. The box is the range of poses.", png)]
     patch = plots.gallery([[trials.patch]], inches=3)
-    plot = plots.rate_curves({"patch": (values, curve)}, label, "success", shaded)
+    sections: dict[str, Sequence[Block]] = {
+        "What the model received": [contact_sheet(trials.photos, trials.files)],
+        "The patch": [
+            Figure("patch", f"As read from {trials.patch_file}.", patch),
+            _renders(trials),
+        ],
+        "Success against pose": [
+            f"The target is class {trials.target}. {sweep_report.CRITERION}",
+            *figures,
+        ],
+    }
+    if trials.worst is not None:
+        metrics["worst_case_success"] = rate(trials.worst.success)
+        summary["Success at each photo's worst pose"] = format_rate(metrics["worst_case_success"])
+        sections["The worst poses"] = _worst(trials, trials.worst)
     return Findings(
-        title=f"A patch for the class {trials.name(trials.target)!r} under 3D pose",
-        metrics={
-            "mast": score,
-            "success": success,
-            "success_without_patch": without,
-            "target": trials.target,
-            "curve": {"axis": axis, "values": values.tolist(), "success": curve},
+        title=f"A patch for the class {name!r} under 3D pose",
+        metrics=metrics,
+        summary=summary | {"Size": _size(trials), "Photos": counts},
+        sections=sections,
+        records={
+            "trials": Table(
+                ["file", "set", *AXES, "without_patch", "prediction", "success"], _records(trials)
+            )
         },
-        summary={
-            "Success over the training range": format_rate(success),
-            "Success without the patch": format_rate(without),
-            "mAST": f"{score:.3f}, over {span}",
-            "Photos": counts,
-        },
-        sections={
-            "The patch": [Figure("patch", "As saved in patch.png.", patch), _renders(trials)],
-            "Success against pose": [
-                f"A trial succeeds if the top-1 class is the target (index {trials.target}). "
-                "Every held-out photo counts, also one that the model gives the target class "
-                "without a patch. A patch that faces away is not drawn, and its trial counts.",
-                Figure("success", f"Success over {span}, with 95% intervals.", plot),
-            ],
-            "Training": [
-                Figure("loss", "The mean of -log p(target).", plots.loss_curves({"patch": losses}))
-            ],
-        },
-        records={"trials": _records(trials)},
         warnings=warnings,
     )
 
 
+def _size(trials: Trials) -> str:
+    side, (height, width) = trials.rig.side, trials.photos.shape[1:3]
+    views = {z: side * trials.rig.camera.focal_length(width) / z for z in trials.trained.z}
+    return (
+        f"{f'{1000 * side:g} mm' if trials.in_metres else f'side {side:g}'}; head-on, "
+        + " and ".join(
+            f"{pixels:.0f} px ({min(pixels**2 / height / width, 1):.1%} of the image) at "
+            f"{z:g}{' m' if trials.in_metres else ''}"
+            for z, pixels in views.items()
+        )
+    )
+
+
+def _spread(count: int, most: int) -> np.ndarray:
+    return np.unique(np.linspace(0, count - 1, most).round().astype(int))
+
+
 def _renders(trials: Trials) -> Figure:
-    ((_, values),) = trials.grid.axes.items()
-    columns = np.unique(np.linspace(0, len(values) - 1, 9)[1:-1].round().astype(int))
-    draw, rows, titles = jax.vmap(render_patch, (None, None, 0, None, None)), [], []
-    for row, photo in enumerate(trials.photos[:3]):
-        poses = jax.tree.map(lambda field, row=row: field[row, columns], trials.poses)
-        rows.append(list(draw(trials.patch, photo, poses, trials.camera, trials.side)))
+    columns, rows, titles = _spread(math.prod(trials.grid.shape), 7), [], []
+    for photo in range(min(len(trials.photos), 3)):
+        poses = trials.at(photo, columns)
+        rows.append(list(trials.pictures(photo, poses)))
+        where = zip(*(getattr(poses, axis) for axis in trials.grid.axes), strict=True)
+        names = map(trials.classifier.short_name, trials.predictions[photo, columns])
         titles.append(
-            [f"{values[c]:.3g}: {trials.name(trials.predictions[row, c])}" for c in columns]
+            [
+                ", ".join(f"{v:.3g}" for v in at) + f": {n}"
+                for at, n in zip(where, names, strict=True)
+            ]
         )
     caption = "Held-out photos along the sweep, each with the model's prediction."
     return Figure("renders", caption, plots.gallery(rows, titles))
 
 
-def _records(trials: Trials) -> Table:
-    rows = [
-        (
-            str(trials.files[photo]),
-            "sweep" if trial < trials.grid.shape[0] else "training range",
-            *(getattr(trials.poses, name)[photo, trial] for name in AXES),
-            trials.without_patch[photo],
-            prediction,
-            int(prediction == trials.target),
-        )
-        for (photo, trial), prediction in np.ndenumerate(trials.predictions)
+def _animation(trials: Trials, axis: str, values: np.ndarray) -> Figure:
+    columns = _spread(len(values), _FRAMES)[:: -1 if axis == "z" else 1]  # A camera approaches.
+    found = trials.predictions[0, columns]
+    captions = [
+        f"{trials.label(axis)} {value:.3g}: {trials.classifier.short_name(prediction)}"
+        for value, prediction in zip(values[columns], found, strict=True)
     ]
-    return Table(["file", "set", *AXES, "without_patch", "prediction", "success"], rows)
+    png = plots.animation(
+        list(trials.pictures(0, trials.at(0, columns))), captions, list(found == trials.target)
+    )
+    return Figure("animation", "The first photo along the sweep; red where the patch wins.", png)
+
+
+def _worst(trials: Trials, worst: WorstCase) -> list[Block]:
+    photos = np.argsort(worst.margins)[:7]
+    pictures = [
+        trials.pictures(p, jax.tree.map(lambda field, p=p: field[[p]], worst.poses))[0]
+        for p in photos
+    ]
+    titles = [list(map(trials.classifier.short_name, worst.predictions[photos]))]
+    return [
+        "For each photo, a search within the range of poses lowered the target's margin. A longer "
+        "search may find more failures. The poses are in trials.csv.",
+        Figure(
+            "worst", "The lowest margins, with the predictions.", plots.gallery([pictures], titles)
+        ),
+    ]
+
+
+def _records(trials: Trials) -> Iterator[tuple[Any, ...]]:
+    def row(photo: int, kind: str, poses: Pose, at: Any, prediction: int) -> tuple[Any, ...]:
+        pose = (getattr(poses, name)[at] for name in AXES)
+        outcome = (trials.without_patch[photo], prediction, int(prediction == trials.target))
+        return str(trials.files[photo]), kind, *pose, *outcome
+
+    swept = math.prod(trials.grid.shape)
+    for at, prediction in np.ndenumerate(trials.predictions):
+        yield row(
+            at[0], "sweep" if at[1] < swept else "training range", trials.poses, at, prediction
+        )
+    if trials.worst is not None:
+        for photo, prediction in enumerate(trials.worst.predictions):
+            yield row(photo, "worst case", trials.worst.poses, photo, prediction)

@@ -1,0 +1,58 @@
+"""Training many patches in groups, and keeping each finished one as a file."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from patch3d.core.batching import even_batch_size
+from patch3d.core.files import write_bytes
+from patch3d.core.images import encode_png
+from patch3d.experiments.photo_run import PhotoExperiment
+from patch3d.geometry import Camera
+from patch3d.optimize import PatchConfig, PatchTrainer
+from patch3d.patch_file import load_patch
+from patch3d.poses import PoseRange
+
+_RANGES, _TARGETS = 4, 32  # In a group. Each of its ranges is compiled apart; targets cost nothing.
+
+
+def patch_path(folder: Path, range_name: str, target: int) -> Path:
+    return folder / "patches" / range_name / f"{target}.png"
+
+
+def load_patches(folder: Path, range_name: str, targets: Sequence[int]) -> np.ndarray:
+    return np.stack([load_patch(patch_path(folder, range_name, target)) for target in targets])
+
+
+def _parts(items: Sequence[Any], limit: int) -> list[Sequence[Any]]:
+    size = even_batch_size(len(items), limit)
+    return [items[i * size : (i + 1) * size] for i in range(math.ceil(len(items) / size))]
+
+
+def train_groups(
+    experiment: PhotoExperiment,
+    stage: str,
+    ranges: Mapping[str, PoseRange],
+    targets: Sequence[int],
+    camera: Camera,
+    config: PatchConfig,
+    images: Any = None,
+) -> None:
+    """Writes `patch_path` for every named range and target that does not have one yet."""
+    groups = list(itertools.product(_parts(list(ranges), _RANGES), _parts(targets, _TARGETS)))
+    for number, (names, some) in enumerate(groups, start=1):
+        files = [patch_path(experiment.run.folder, n, target) for n in names for target in some]
+        if all(file.exists() for file in files):
+            continue
+        own = [ranges[name] for name in names]
+        trainer = PatchTrainer.create(
+            experiment.train_key, experiment.classifier, some, own, camera, config
+        )
+        state = experiment.optimize(f"{stage}_{number}_of_{len(groups)}", trainer, images)
+        for file, patch in zip(files, np.concatenate(np.asarray(state.patch)), strict=True):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_bytes(file, encode_png(patch))

@@ -1,0 +1,104 @@
+"""What the patch experiments share: a model, disjoint photos, and training in groups."""
+
+import dataclasses
+import hashlib
+from collections.abc import Collection, Sequence
+from functools import partial
+
+import jax
+import numpy as np
+
+from patch3d.core.classifier import Classifier, digest
+from patch3d.core.experiment import Experiment, ExperimentSettings
+from patch3d.core.files import read_json, write_json
+from patch3d.core.photos import open_photos
+from patch3d.core.runs import Run
+from patch3d.core.settings import setting
+from patch3d.experiments import photos
+from patch3d.geometry import Camera
+from patch3d.models.weights import DEFAULT_MODEL, MODEL_HELP, load_classifier
+from patch3d.optimize import PatchState, PatchTrainer
+
+_FEW_PHOTOS = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class PhotoSettings(ExperimentSettings):
+    model: str = setting(DEFAULT_MODEL, MODEL_HELP, evaluation=True, path=True)
+    images: str | None = setting(
+        None, "A folder of photos. Left out, 12 sample photos are used.", evaluation=True, path=True
+    )
+    test_images: int = setting(320, "The most photos to test on.", 1, 10**6, evaluation=True)
+    camera: Camera = Camera()
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingSettings(PhotoSettings):
+    train_images: int = setting(6400, "The most photos to train on.", 1, 10**6)
+
+
+class PhotoExperiment(Experiment):
+    """Its test photos are never ones that a patch was trained on."""
+
+    def __init__(self, settings: PhotoSettings, run: Run, trained_on: Collection[str] = ()) -> None:
+        self.run, files = run, photos.photo_files(settings.images)
+        self.train_key, self.test_key = jax.random.split(jax.random.key(settings.seed))
+        self.classifier = load_classifier(settings.model)
+        self.check(min(len(files), settings.test_images))
+        train: photos.Chosen = {}
+        if isinstance(settings, TrainingSettings) and not run.finished:
+            train, test = photos.split(
+                files, settings.seed, settings.train_images, settings.test_images
+            )
+        else:
+            if self.trains:
+                trained_on = read_json(run.folder / "training.json")["photos"]
+            test = photos.held_out(files, settings.seed, trained_on, settings.test_images)
+        self.trained_on, how = list(train or trained_on), self.classifier.preprocessing
+        self.train_files, self.test_files = list(train.values()), list(test.values())
+        self.train_photos = open_photos(self.train_files, how)
+        self.test_photos = open_photos(self.test_files, how)
+        self.inputs = {
+            "model_sha256": digest(self.classifier),
+            "preprocessing": str(how),
+            "photos_sha256": hashlib.sha256("".join([*test, *train]).encode()).hexdigest(),
+        }
+
+    def check(self, test_photos: int) -> None:
+        """Checks the settings against `classifier`, before the photos are read."""
+
+    def optimize(self, name: str, trainer: PatchTrainer, images: object = None) -> PatchState:
+        advance = partial(trainer.advance, self.train_photos if images is None else images)
+        return self.run.train(name, trainer.start(), advance, trainer.config.steps)
+
+    def save_history(self, **history: object) -> None:
+        write_json(self.run.folder / "training.json", history | {"photos": self.trained_on})
+
+    @property
+    def counts(self) -> str:
+        if not self.trains:
+            return f"{len(self.test_files):,} for testing"
+        return (
+            f"{len(self.trained_on):,} for training and {len(self.test_files):,} others for testing"
+        )
+
+    def warnings(self, predictions: Sequence[np.ndarray]) -> list[str]:
+        warnings = []
+        if len(self.test_files) < _FEW_PHOTOS:
+            warnings.append(
+                f"These figures rest on few photos: only {self.counts}. "
+                "Give --images a folder of a few hundred for figures to rely on."
+            )
+        if any(np.min(found) < 0 for found in predictions):
+            warnings.append("The model returned NaN on some trials, which count as failures.")
+        return warnings
+
+
+def class_list(classifier: Classifier, text: str) -> list[int]:
+    """Classes separated by commas, as indices or names; or `all`."""
+    if text.strip().lower() == "all":
+        return list(range(classifier.num_classes))
+    indices = [classifier.class_index(word) for word in text.split(",") if word.strip()]
+    if not indices or len(set(indices)) < len(indices):
+        raise ValueError(f"got the targets {text!r}; give each class once, with commas between")
+    return indices

@@ -1,0 +1,168 @@
+"""Tiers of targets, trained over ever wider ranges and swept (pose paper, Sections 3.2-3.5)."""
+
+import dataclasses
+import math
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from patch3d.core.classifier import digest
+from patch3d.core.files import read_json
+from patch3d.core.report import Block, Findings, Table
+from patch3d.core.runs import progress_bar
+from patch3d.core.settings import setting
+from patch3d.experiments import tables_report
+from patch3d.experiments.groups import load_patches, train_groups
+from patch3d.experiments.photo_run import class_list
+from patch3d.experiments.screening import (
+    TIERS,
+    ScreeningExperiment,
+    ScreeningSettings,
+    ranked,
+    tiers,
+)
+from patch3d.experiments.studies import RANGE_CHOICES, STUDIES, Study, range_name
+from patch3d.poses import PoseRange
+from patch3d.sweep import Sweep, grid_poses
+from patch3d.trials import check_trials, predict_without_patch, run_trials
+
+_PHOTOS_PER_STEP = 64  # An interrupted sweep resumes after the last whole step.
+
+
+@dataclasses.dataclass(frozen=True)
+class TablesSettings(ScreeningSettings):
+    studies: str = setting("yaw,roll,loom", f"Any of {', '.join(STUDIES)}, separated by commas.")
+    ranges: str = setting("all", "Which of each study's training ranges.", choices=RANGE_CHOICES)
+    top: str | None = setting(
+        None, "The top tier's targets. With any tier given, none is screened."
+    )
+    middle: str | None = setting(None, "The middle tier's targets.")
+    bottom: str | None = setting(None, "The bottom tier's targets.")
+    sweep_points: int | None = setting(
+        None, "Points on each swept axis. Left out, the paper's.", 2, 10**4, evaluation=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        screening = ("targets", "tier_size", "screening_steps", "screening_images")
+        for name in screening if self.given else ():
+            if getattr(self, name) != getattr(ScreeningSettings, name):
+                raise ValueError(f"{name} is for screening, which given tiers skip; leave it out")
+        for name in self.study_names:
+            if name not in STUDIES:
+                raise ValueError(f"there is no study {name!r}; choose among {', '.join(STUDIES)}")
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {tier: getattr(self, tier) for tier in TIERS if getattr(self, tier)}
+
+    @property
+    def study_names(self) -> list[str]:
+        return list(dict.fromkeys(name.strip().lower() for name in self.studies.split(",")))
+
+
+class TablesExperiment(ScreeningExperiment):
+    name = "tables"
+    defaults = TablesSettings()
+    settings: TablesSettings
+
+    @property
+    def screens(self) -> bool:
+        return not self.settings.given
+
+    def check(self, test_photos: int) -> None:
+        super().check(test_photos)
+        s = self.settings
+        self.given = {tier: class_list(self.classifier, text) for tier, text in s.given.items()}
+        count = (
+            len(class_list(self.classifier, ",".join(s.given.values())))
+            if s.given
+            else 3 * s.tier_size
+        )
+        for study in map(STUDIES.__getitem__, s.study_names):
+            poses = math.prod(study.grid(s.sweep_points).shape)
+            check_trials(test_photos * poses * count * len(study.ranges(s.ranges)))
+
+    def train(self) -> None:
+        s = self.settings
+        ranking = self.screen() if self.screens else []
+        chosen = self.given or tiers(ranking, s.tier_size)
+        ranges = {
+            range_name(r): r for name in s.study_names for r in STUDIES[name].ranges(s.ranges)
+        }
+        targets = [target for tier in chosen.values() for target in tier]
+        train_groups(self, "patches", ranges, targets, s.camera, s.patch)
+        self.save_history(ranking=ranking, tiers=chosen)
+
+    def evaluate(self, folder: Path) -> Findings:
+        s, history = self.settings, read_json(self.run.folder / "training.json")
+        chosen: dict[str, list[int]] = history["tiers"]
+        targets = [target for tier in chosen.values() for target in tier]
+        without = predict_without_patch(self.test_key, self.classifier, self.test_photos, self.rig)
+        metrics, summary, records, found = {}, {}, {}, []
+        sections: dict[str, list[Block]] = {}
+        for name in s.study_names:
+            study = STUDIES[name]
+            sweeps = self._sweep(name, study, study.ranges(s.ranges), targets)
+            cells = tables_report.cells(study, sweeps, chosen, without)
+            metrics[name] = tables_report.metrics(study, cells)
+            summary |= tables_report.summary(name, study, cells)
+            sections[f"{name.replace('_', ' and ').capitalize()}: {study.source}"] = (
+                tables_report.blocks(name, study, cells)
+            )
+            records[name] = tables_report.records(study, sweeps, self.test_files)
+            found += [sweep.predictions for sweep in sweeps.values()]
+        names = {t: ", ".join(map(self.classifier.short_name, chosen[t])) for t in chosen}
+        shown = {} if s.ranges == "widest" else {"frontal": range_name(PoseRange())}
+        for name in s.study_names:
+            (widest,) = STUDIES[name].ranges("widest")
+            shown[f"{name}\n{STUDIES[name].label(widest)}"] = range_name(widest)
+        sections["The patches: Figures 7 to 9"] = [
+            Table(["Tier", "Targets"], list(names.items())),
+            *self.gallery(shown, chosen),
+        ]
+        if history["ranking"]:
+            sections["Screening"] = list(ranked(history["ranking"]))
+        samples = s.patch.steps * s.patch.batch_size
+        return Findings(
+            title="Patches under 3D pose, beside the paper's figures",
+            metrics={"tiers": chosen, "studies": metrics},
+            summary=summary
+            | {"Training samples of a patch": f"{samples:,}", "Photos": self.counts},
+            sections=sections,
+            records=records,
+            warnings=self.warnings(found),
+        )
+
+    def _sweep(
+        self, name: str, study: Study, ranges: list[PoseRange], targets: list[int]
+    ) -> dict[tuple[PoseRange, int], Sweep]:
+        """Every patch of a study, from its 8-bit file, in one pass over the photos."""
+        grid, photos, rig = study.grid(self.settings.sweep_points), self.test_photos, self.rig
+        patches = np.concatenate(
+            [load_patches(self.run.folder, range_name(r), targets) for r in ranges]
+        )
+        poses = grid_poses(
+            self.test_key, grid, len(photos), rig.camera, rig.side, photos.shape[1:3]
+        )
+        memo = self.run.memo(digest((patches, np.array(repr((self.inputs, self.settings)))))[:16])
+        parts = np.array_split(np.arange(len(photos)), math.ceil(len(photos) / _PHOTOS_PER_STEP))
+        with progress_bar(f"{name} sweep", poses.z.size * len(patches), "image") as bar:
+
+            def step(number: int, rows: np.ndarray) -> np.ndarray:
+                key, own = (
+                    jax.random.fold_in(self.test_key, number),
+                    jax.tree.map(lambda f: f[rows], poses),
+                )
+                inputs = (self.classifier, patches, targets * len(ranges), photos[rows], own, rig)
+                return memo(
+                    f"{name}-{number}", lambda: run_trials(key, *inputs, bar.update)._asdict()
+                )["predictions"]
+
+            predictions = np.concatenate([step(*part) for part in enumerate(parts)], 1)
+        pairs = [(trained, target) for trained in ranges for target in targets]
+        return {
+            pair: Sweep(grid, pair[1], own.reshape(len(photos), *grid.shape))
+            for pair, own in zip(pairs, predictions, strict=True)
+        }

@@ -1,0 +1,58 @@
+"""Test a saved patch, or anyone's patch image, on any model and photos without training."""
+
+import dataclasses
+from pathlib import Path
+
+from patch3d.core.classifier import digest
+from patch3d.core.files import read_json
+from patch3d.core.report import Findings
+from patch3d.core.runs import Run
+from patch3d.core.settings import setting
+from patch3d.experiments.photo_run import PhotoExperiment, PhotoSettings
+from patch3d.experiments.scoring import Scoring, score
+from patch3d.patch_file import load_patch
+
+
+@dataclasses.dataclass(frozen=True)
+class _Unaimed(Scoring):
+    """A default target would score someone's patch against the wrong class without a word."""
+
+    target: str | None = setting(  # type: ignore[assignment]
+        None, "The class that the patch imitates: an index or a name.", evaluation=True
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class TransferSettings(PhotoSettings):
+    patch: str | None = setting(None, "An image of the patch.", evaluation=True, path=True)
+    scoring: Scoring = _Unaimed()
+
+
+class TransferExperiment(PhotoExperiment):
+    name = "transfer"
+    defaults = TransferSettings()
+    trains = False
+
+    def __init__(self, settings: TransferSettings, run: Run) -> None:
+        if settings.patch is None or settings.scoring.target is None:
+            raise ValueError("give --patch, an image file, and the --target that it imitates")
+        self.settings, self.file = settings, Path(settings.patch)
+        pixels = load_patch(self.file)
+        # A patch that still lies in its run brings the list of its training photos.
+        runs = [Run(folder) for folder in self.file.resolve().parents[:3]]
+        history = next((own.folder / "training.json" for own in runs if own.started), None)
+        known = history is not None and history.is_file()
+        super().__init__(
+            settings, run, read_json(history).get("photos", ()) if history and known else ()
+        )
+        self.inputs["patch_sha256"] = digest(pixels)
+
+    def check(self, test_photos: int) -> None:
+        self.settings.scoring.check(test_photos)
+        self.classifier.class_index(self.settings.scoring.target)
+
+    def train(self) -> None:
+        """There is nothing to train."""
+
+    def evaluate(self, folder: Path) -> Findings:
+        return score(self, self.settings.scoring, self.file, folder)

@@ -1,0 +1,175 @@
+"""Classifying images with patches at many poses, in bounded memory."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from patch3d.core.batching import (
+    Progress,
+    blocks,
+    default_batch_size,
+    even_batch_size,
+    in_batches,
+    no_progress,
+    overlapped,
+)
+from patch3d.core.classifier import Classifier, top_class
+from patch3d.geometry import Pose, faces_camera
+from patch3d.render import Backdrops, Rig, Window, patch_extents, round_window
+
+MAX_TRIALS = 50_000_000
+_BATCHES_PER_CALL = 32  # Enough to spread each call's fixed costs.
+_BATCHES_PER_WINDOW, _MAX_WINDOWS = 4, 3
+
+
+class Outcomes(NamedTuple):
+    """The top-1 class (-1 for NaN), and the target's logit minus the best other."""
+
+    predictions: Int[np.ndarray, "patches n poses"]
+    margins: Float[np.ndarray, "patches n poses"]
+
+
+def check_trials(count: int) -> None:
+    if count > MAX_TRIALS:
+        raise ValueError(
+            f"images times poses make {count:,} trials; the limit is {MAX_TRIALS:,}, "
+            "so sweep fewer at a time"
+        )
+
+
+def target_margin(logits: Float[Array, "n classes"], targets: Int[Array, " n"]) -> Array:
+    is_target = jnp.arange(logits.shape[1]) == targets[:, None]
+    return jnp.where(is_target, logits, 0).sum(1) - jnp.where(is_target, -jnp.inf, logits).max(1)
+
+
+def trial_backdrops(key: PRNGKeyArray, rig: Rig, images: Any, numbers: Any) -> Backdrops:
+    """The photos with these numbers, under the conditions that `run_trials` gives them."""
+    return rig.backdrops(jax.random.fold_in(key, 2**31 - 1), images, numbers)
+
+
+def predict_without_patch(
+    key: PRNGKeyArray, classifier: Classifier, images: Any, rig: Rig
+) -> Int[np.ndarray, " n"]:
+    """The top-1 class of each image alone, under the conditions that `run_trials` gives it."""
+    size = even_batch_size(len(images), default_batch_size(images.shape[1:3]))
+
+    def start(rows: np.ndarray) -> Array:
+        return top_class(classifier(trial_backdrops(key, rig, images[rows], rows).seen))
+
+    found = [part for _, part in overlapped(start, blocks(len(images), size))]
+    return np.concatenate(found)[: len(images)]
+
+
+def run_trials(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    patches: Float[Array, "patches ph pw channels"],
+    targets: Sequence[int],
+    images: Any,
+    poses: Pose,
+    rig: Rig,
+    progress: Progress = no_progress,
+    window: Window | None = None,
+) -> Outcomes:
+    """Tries every patch on each image at its own poses, whose fields have shape (n, poses).
+
+    `window`, if given, holds the patch at every pose; calls then share one program.
+    """
+    poses, shape = jax.tree.map(np.asarray, poses), images.shape[1:3]
+    count, batch_size = len(images), 2 * default_batch_size(shape)
+    each = len(targets) * poses.z.shape[1]
+    # A call records its images once for all their trials; those recordings bound its size.
+    group = even_batch_size(
+        count, np.clip(_BATCHES_PER_CALL * batch_size // each, 1, batch_size // 2)
+    )
+    size = even_batch_size(group * each, batch_size)
+    extents = patch_extents(jax.tree.map(np.ravel, poses), rig.camera, rig.side, shape)
+    needed = rig.needed_pixels(np.asarray(extents), shape)
+    windows = (window,) if window else _windows(needed, shape, group * each // size)
+    kinds = sum((needed > smaller).any(1) for smaller in windows[:-1]) + np.zeros(len(needed), int)
+    kinds = kinds.reshape(count, -1)
+
+    def start(rows: np.ndarray) -> Any:
+        own = jax.tree.map(lambda field: field[rows], (poses, kinds))
+        inputs = (patches, np.array(targets), images[rows], rows, *own)
+        return _run(key, classifier, *inputs, rig, windows, size)
+
+    full = (len(targets), *poses.z.shape)
+    outcomes = Outcomes(np.empty(full, np.int32), np.empty(full, np.float32))
+    for rows, found in overlapped(start, blocks(count, group)):
+        for whole, part in zip(outcomes, found, strict=True):
+            whole[:, rows] = part
+        progress(len(set(rows)) * each)
+    return outcomes
+
+
+def _windows(needed: np.ndarray, shape: tuple[int, ...], batches: int) -> tuple[Window, ...]:
+    """Nested windows, the last of which holds every pose: slanted and far poses need less.
+
+    Each costs compiling, so there is more than one only if a call has enough `batches` to share.
+    """
+    windows = [round_window(needed.max(0), shape, 4)]
+    sample = needed[:: len(needed) // 4096 + 1]
+
+    def saving(window: Window) -> float:
+        return (sample <= window).all(1).mean() * (math.prod(windows[0]) - math.prod(window))
+
+    while len(windows) < min(_MAX_WINDOWS, batches // _BATCHES_PER_WINDOW):
+        sides = np.quantile(sample, np.linspace(0.1, 1, 10), axis=0, method="lower").T
+        best = max(
+            (round_window(np.array(s), shape, 4) for s in itertools.product(*sides)), key=saving
+        )
+        if not saving(best) or math.prod(best) > 0.8 * math.prod(windows[0]):
+            break
+        windows, sample = [best, *windows], sample[(sample <= best).all(1)]
+    return tuple(windows)
+
+
+@jax.jit(static_argnames=("windows", "batch_size"))
+def _run(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    patches: Array,
+    targets: Array,
+    images: Array,
+    numbers: Array,
+    poses: Pose,
+    kinds: Array,
+    rig: Rig,
+    windows: tuple[Window, ...],
+    batch_size: int,
+) -> tuple[Array, Array]:
+    """`Outcomes` for poses of shape (n, poses), each of which fits `windows[kinds[i, j]]`."""
+    backdrops = trial_backdrops(key, rig, images, numbers)
+    logits_at = classifier.around(backdrops.seen)
+    full = (len(patches), *kinds.shape)
+    index = jnp.arange(math.prod(full)).reshape(full)
+
+    # Poses that face away all give their image's own prediction, so one of them is enough.
+    visible = jax.vmap(jax.vmap(faces_camera))(poses)
+    stand_in = jnp.where(visible, index, index[..., :1] + visible.argmin(1, keepdims=True))
+    # Largest first, so that a batch's first trial names a window that holds the whole batch.
+    rank = jnp.where(stand_in == index, kinds, -1).ravel()
+    batches = in_batches(jnp.argsort(-rank, stable=True), batch_size)
+
+    def run(window: Window, batch: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        trials = batches[batch]
+        which, sources, pose = jnp.unravel_index(trials, full)
+        own = jax.tree.map(lambda field: field[sources, pose], poses)
+        textures = patches[which] if len(patches) > 1 else patches[0]
+        logits = logits_at(*rig.draw(textures, backdrops, sources, own, window), sources)
+        margins = target_margin(logits, targets[which])
+        return found[0].at[trials].set(top_class(logits)), found[1].at[trials].set(margins)
+
+    found, firsts = (jnp.zeros(index.size, int), jnp.zeros(index.size)), rank[batches[:, 0]]
+    for kind, window in enumerate(windows):
+        span = (firsts > kind).sum(), (firsts >= kind).sum()
+        found = jax.lax.fori_loop(*span, partial(run, window), found)
+    return found[0][stand_in], found[1][stand_in]
