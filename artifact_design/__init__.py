@@ -2,11 +2,20 @@
 
 from artifact_design.attacks.ensemble import AttackResult
 from artifact_design.attacks.suite import AttackConfig
-from artifact_design.colors import ColorConfig, ColorResult, optimize_colors
-from artifact_design.defenses.doa import DOADefense
-from artifact_design.defenses.pgd import PGDDefense
+from artifact_design.colors import ALGORITHM_1, ColorConfig, ColorResult, optimize_colors
+from artifact_design.defenses import (
+    DAJATDefense,
+    DOADefense,
+    PGDDefense,
+    PlainTraining,
+    SCOREDefense,
+    TRADESDefense,
+)
 from artifact_design.evaluation import autoattack, evaluate, robustness_curve, sticker_attack
 from artifact_design.gtsrb import load_gtsrb
+from artifact_design.pictogram_pool import load_pool
+from artifact_design.pictograms import PictogramConfig, PictogramResult, optimize_pictograms
+from artifact_design.scene_files import load_scenes
 from artifact_design.scenes import Scenes, generate_scenes
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
@@ -14,16 +23,23 @@ from artifact_design.synthesis import Dataset, Split, instantiate
 from artifact_design.training import TrainConfig, TrainState, train_classifier
 
 __all__ = [
+    "ALGORITHM_1",
     "AttackConfig",
     "AttackResult",
     "ColorConfig",
     "ColorResult",
+    "DAJATDefense",
     "DOADefense",
     "Dataset",
     "PGDDefense",
+    "PictogramConfig",
+    "PictogramResult",
+    "PlainTraining",
+    "SCOREDefense",
     "Scenes",
     "Split",
     "Standard",
+    "TRADESDefense",
     "TrainConfig",
     "TrainState",
     "autoattack",
@@ -31,8 +47,11 @@ __all__ = [
     "generate_scenes",
     "instantiate",
     "load_gtsrb",
+    "load_pool",
+    "load_scenes",
     "load_standard",
     "optimize_colors",
+    "optimize_pictograms",
     "robustness_curve",
     "save_standard",
     "sticker_attack",

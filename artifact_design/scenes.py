@@ -2,12 +2,15 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from patch3d.core.pytree import pytree
 
-SCENES_PER_SHAPE = 7
 IMAGE_SIZE = 48
+HELD_OUT = 2  # Scenes of each shape.
+STYLES = {"paper": 7, "street": 66}  # With the scenes of each shape.
+CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
 
 
 @pytree
@@ -15,34 +18,62 @@ class Scenes:
     """For each shape of sign, `m` scenes. The last two of each are held out for testing.
 
     Attributes:
-        backgrounds: The view without its sign.
-        boxes: The sign's centre (x, y) and its side, as fractions of the image.
-        lights: What a white sign looks like there.
-        blurs: How far out of focus the view is: a Gaussian's sigma in pixels, up to 2.5.
+        backgrounds: The view. The sign covers whatever lies at its place.
+        corners: The (x, y) of the corners of the sign's square canvas, clockwise
+            from the top left, as fractions of the image.
+        lights: What a white sign looks like there, less the glare.
+        blurs: How far out of focus the sign is: a Gaussian's sigma in pixels, up to 2.5.
+        glares: What a black sign looks like there.
     """
 
     backgrounds: Float[Array, "shapes m h w 3"]
-    boxes: Float[Array, "shapes m 3"]
+    corners: Float[Array, "shapes m 4 2"]
     lights: Float[Array, "shapes m 3"]
     blurs: Float[Array, "shapes m"]
+    glares: Float[Array, "shapes m 3"]
 
 
-@jax.jit(static_argnums=(1, 2))
-def generate_scenes(key: PRNGKeyArray, shapes: int, size: int = IMAGE_SIZE) -> Scenes:
-    """Sky, trees, a wall, a verge and a pole, in daylight.
+@jax.jit(static_argnums=(1, 2, 3))
+def generate_scenes(
+    key: PRNGKeyArray, shapes: int, size: int = IMAGE_SIZE, style: str = "paper"
+) -> Scenes:
+    """Sky, trees, a wall, a verge and a pole. Sign sizes follow GTSRB's training photos.
 
-    Sign sizes follow GTSRB's training photos. Every shape gets the same spread of
-    light and blur, and its held-out scenes a value on each side of the middle.
+    `paper` has seven scenes in daylight, as hard as the paper's. Every shape gets the
+    same spread of light and blur, and its held-out scenes a value on each side of the
+    middle. `street` has many, with the light, glare and focus of real photographs.
     """
-    levels = jnp.linspace(0.8, 1.0, SCENES_PER_SHAPE)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
-    blurs = jnp.linspace(1.3, 2.1, SCENES_PER_SHAPE)[jnp.array([3, 0, 6, 1, 5, 2, 4])]
-    keys = jax.random.split(key, (shapes, SCENES_PER_SHAPE))
-    scenes = jax.vmap(jax.vmap(lambda key, level: _scene(key, level, size)), (0, None))
-    backgrounds, boxes, lights = scenes(keys, levels)
-    return Scenes(backgrounds, boxes, lights, jnp.tile(blurs * size / IMAGE_SIZE, (shapes, 1)))
+    if style not in STYLES:
+        raise ValueError(f"style is {style!r}; give one of {', '.join(STYLES)}")
+    shape = (shapes, STYLES[style])
+    scenes = jax.vmap(jax.vmap(lambda key: _scene(key, size)))
+    backgrounds, boxes, tints = scenes(jax.random.split(key, shape))
+    centres, halves = boxes[..., None, :2], boxes[..., None, 2:] / 2
+    if style == "paper":
+        levels = jnp.linspace(0.8, 1.0, 7)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
+        blurs = jnp.tile(jnp.linspace(1.3, 2.1, 7)[jnp.array([3, 0, 6, 1, 5, 2, 4])], (shapes, 1))
+        lights = tints * levels[:, None]
+        glares, surroundings, outline = 0 * lights, lights, jnp.asarray(CORNERS)
+    else:
+        u = jax.random.uniform(jax.random.fold_in(key, 1), (8, *shape, 1))
+        lights = tints * 0.11 * 12 ** u[0]
+        glares, blurs = lights * 0.4 * u[1] ** 2 + 0.06 * u[2], 0.3 + 1.3 * u[3, ..., 0] ** 2
+        surroundings = lights * 0.2 * 45 ** u[4]
+        halves *= (1.08 - 0.33 * u[5, ..., None] ** 2) * jnp.stack(
+            [1 - 0.1 * u[6], 1 + 0 * u[6]], -1
+        )
+        lean = 0.2 * (2 * u[7, ..., None] - 1) ** 3
+        outline = CORNERS + lean * CORNERS[:, ::-1] * np.array([-1, 1])
+    backgrounds = jnp.clip(
+        backgrounds * surroundings[:, :, None, None] + glares[:, :, None, None], 0, 1
+    )
+    return Scenes(
+        backgrounds, centres + halves * outline, lights, blurs * size / IMAGE_SIZE, glares
+    )
 
 
-def _scene(key: PRNGKeyArray, level: Array, size: int) -> tuple[Array, Array, Array]:
+def _scene(key: PRNGKeyArray, size: int) -> tuple[Array, Array, Array]:
+    """The view in white light, the sign's centre and side, and the light's colour."""
     noise_key, draw_key = jax.random.split(key)
     draws = iter(jax.random.uniform(draw_key, (24,)))
     fields = jax.random.normal(noise_key, (4, size // 2, size // 2, 1))
@@ -71,5 +102,5 @@ def _scene(key: PRNGKeyArray, level: Array, size: int) -> tuple[Array, Array, Ar
     image = over(image, verge, y - between(0.7, 1.2) + between(-0.2, 0.2) * x)
     image = over(image, between(0.35, 0.65), jnp.minimum(0.035 - jnp.abs(x - box[0]), y - 0.5))
 
-    light = level * between([1.0, 0.96, 0.88], [0.88, 0.94, 1.0])
-    return jnp.clip(image * light * between(0.7, 1.2), 0, 1), box, light
+    tint = between([1.0, 0.96, 0.88], [0.88, 0.94, 1.0])
+    return image * between(0.7, 1.2), box, tint

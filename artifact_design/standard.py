@@ -1,12 +1,14 @@
 """A standard: how the artifacts of each class look (design paper, Definition 1)."""
 
 import dataclasses
-from pathlib import Path
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from artifact_design.drawings import Drawing
+from patch3d.core.classifier import find_class
 from patch3d.core.pytree import pytree, static
 
 
@@ -15,8 +17,8 @@ class Sign:
     """One class's entry in a standard's file."""
 
     name: str
-    blank: Path
-    pictogram: Path
+    blank: Drawing
+    pictogram: Drawing
     gtsrb_class: int | None = None
 
 
@@ -36,22 +38,59 @@ class Standard:
     name: str = static()
     signs: tuple[Sign, ...] = static()
 
+    @staticmethod
+    def from_signs(
+        name: str, signs: Sequence[Sign], colors: Sequence[ArrayLike | None]
+    ) -> "Standard":
+        """A colour of None keeps the pictogram's own."""
+        pictograms = np.stack([sign.pictogram.pixels for sign in signs])
+        totals = pictograms.sum((1, 2), dtype=float)
+        inks = [t[:3] / t[3] if c is None else c for c, t in zip(colors, totals, strict=True)]
+        return Standard(
+            jnp.asarray(np.stack([sign.blank.pixels for sign in signs])),
+            jnp.asarray(pictograms),
+            jnp.asarray(np.array(inks, np.float32)),
+            jnp.asarray(np.array([color is not None for color in colors])),
+            name,
+            tuple(signs),
+        )
+
     @property
     def class_names(self) -> tuple[str, ...]:
         return tuple(sign.name for sign in self.signs)
 
     @property
+    def distinct_blanks(self) -> list[Drawing]:
+        return list(dict.fromkeys(sign.blank for sign in self.signs))
+
+    @property
     def shapes(self) -> np.ndarray:
         """For each class, the index of its blank among the distinct ones."""
-        blanks = list(dict.fromkeys(sign.blank for sign in self.signs))
-        return np.array([blanks.index(sign.blank) for sign in self.signs])
+        return np.array(list(map(self.distinct_blanks.index, (sign.blank for sign in self.signs))))
 
-    def with_colors(self, colors: Float[ArrayLike, "k 3"]) -> "Standard":
-        """The same signs with each pictogram in one solid colour."""
+    def classes(self, names: str | None) -> list[int]:
+        """The indices of classes given with commas between them; of all, for None."""
+        if names is None:
+            return list(range(len(self.signs)))
+        return list(dict.fromkeys(find_class(self.class_names, word) for word in names.split(",")))
+
+    def with_colors(
+        self, colors: Float[ArrayLike, "k 3"], classes: Sequence[int] | None = None
+    ) -> "Standard":
+        """The same signs, with the pictograms of `classes` (or all) each in one solid colour."""
         colors = jnp.asarray(colors, self.colors.dtype)
         if colors.shape != self.colors.shape:
             raise ValueError(f"got colors of shape {colors.shape}; give {self.colors.shape}")
-        return dataclasses.replace(self, colors=colors, solid=jnp.ones_like(self.solid))
+        chosen = np.isin(np.arange(len(colors)), range(len(colors)) if classes is None else classes)
+        colors = jnp.where(chosen[:, None], colors, self.colors)
+        return dataclasses.replace(self, colors=colors, solid=self.solid | chosen)
+
+    def with_pictogram(self, index: int, pictogram: Drawing, color: ArrayLike | None) -> "Standard":
+        """The same signs but one, which gets this pictogram."""
+        signs = list(self.signs)
+        colors = [c if solid else None for c, solid in zip(self.colors, self.solid, strict=True)]
+        signs[index], colors[index] = dataclasses.replace(signs[index], pictogram=pictogram), color
+        return Standard.from_signs(self.name, signs, colors)
 
     def artwork(self) -> Float[Array, "k r r 3"]:
         """The signs on white."""

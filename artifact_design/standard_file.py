@@ -1,20 +1,21 @@
 """Reading and writing a standard as a TOML file beside its drawings."""
 
-import difflib
 import functools
-import shutil
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import tomli_w
 from PIL import ImageColor
 
-from artifact_design.drawings import read_drawing
+from artifact_design.drawings import Drawing, Layer, arrange
 from artifact_design.standard import Sign, Standard
-from patch3d.core.files import read_text, write_text
+from patch3d.core.files import read_text, write_bytes, write_text
+from patch3d.core.images import to_bytes
+from patch3d.core.report import Table, write_csv
+from patch3d.core.settings import hint
 
 FORMAT_VERSION = 1
 MAX_SIGNS = 500
@@ -43,33 +44,47 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
 
 
 def save_standard(folder: str | Path, standard: Standard) -> Path:
-    """Writes `standard.toml` and copies of the drawings into `folder`; returns the file."""
-    folder, entries = Path(folder), []
-    folder.mkdir(parents=True, exist_ok=True)
-    copies: dict[Path, str] = {}
-    for sign, color, solid in zip(standard.signs, standard.colors, standard.solid, strict=True):
-        for drawing in {sign.blank: None, sign.pictogram: None}.keys() - copies.keys():
-            inside = drawing.parent == folder.resolve()
-            copies[drawing] = drawing.name if inside else _copy(drawing, folder)
+    """Writes `standard.toml` and its drawings into `folder`, and returns that file.
+
+    For people, it adds `colors.csv` and each whole sign as an SVG under `artwork/`.
+    """
+    folder, entries, table = Path(folder).expanduser(), [], []
+    (folder / "artwork").mkdir(parents=True, exist_ok=True)
+    colors = np.asarray(standard.colors)
+    for index, (sign, color) in enumerate(zip(standard.signs, colors, strict=True)):
+        ink = [float(str(channel)) for channel in color] if standard.solid[index] else None
         entry = {
             "name": sign.name,
-            "blank": copies[sign.blank],
-            "pictogram": copies[sign.pictogram],
-            "color": [float(str(channel)) for channel in np.asarray(color)] if solid else None,
+            "blank": _write(sign.blank, folder),
+            "pictogram": _write(sign.pictogram, folder),
+            "color": ink,
             "gtsrb_class": sign.gtsrb_class,
         }
         entries.append({key: value for key, value in entry.items() if value is not None})
+        name = f"artwork/{index}_{re.sub(r'[^A-Za-z0-9]+', '_', sign.name)[:60]}.svg"
+        whole = arrange(name, [Layer(sign.blank), Layer(sign.pictogram, color=ink)])
+        write_bytes(folder / name, whole.data)
+        cells = (
+            ["#" + to_bytes(color).tobytes().hex(), *to_bytes(color)]
+            if ink
+            else ["as drawn", "", "", ""]
+        )
+        table.append([index, sign.name, *cells, name])
+    write_csv(
+        folder / "colors.csv",
+        Table(["class", "name", "color", "red", "green", "blue", "artwork"], table),
+    )
     document = {"format_version": FORMAT_VERSION, "name": standard.name, "signs": entries}
     write_text(folder / _FILE, tomli_w.dumps(document))
     return folder / _FILE
 
 
-def _copy(drawing: Path, folder: Path) -> str:
-    """Copies under the drawing's own name, or a longer one if another drawing has that."""
+def _write(drawing: Drawing, folder: Path) -> str:
+    """Writes under the drawing's own name, or a longer one if another drawing has that."""
     target = folder / drawing.name
-    while target.exists() and target.read_bytes() != drawing.read_bytes():
+    while target.exists() and target.read_bytes() != drawing.data:
         target = target.with_stem(target.stem + "_")
-    shutil.copyfile(drawing, target)
+    write_bytes(target, drawing.data)
     return target.name
 
 
@@ -78,9 +93,7 @@ def _check_table(table: Any, kinds: dict[str, Any], required: set[str], where: s
         raise ValueError(f"{where} is {table!r}; write it as a [[signs]] table")
     for key, value in table.items():
         if key not in kinds:
-            close = difflib.get_close_matches(key.lower(), kinds, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(kinds)}"
-            raise ValueError(f"{where} has the unknown key {key!r}; {hint}")
+            raise ValueError(f"{where} has the unknown key {key!r}; {hint(key, kinds)}")
         if value == "":
             raise ValueError(f"{where} has an empty {key!r}")
         if not isinstance(value, kinds[key]):
@@ -101,31 +114,19 @@ def _parse(document: dict[str, Any], file: Path) -> Standard:
     entries = document["signs"]
     if not 2 <= len(entries) <= MAX_SIGNS:
         raise ValueError(f"it lists {len(entries)} signs; give from 2 to {MAX_SIGNS}")
-    signs, read = [], functools.cache(read_drawing)
+    signs, read = [], functools.cache(Drawing.read)
     for number, entry in enumerate(entries, start=1):
         _check_table(entry, _SIGN_KEYS, {"name", "blank", "pictogram"}, f"sign {number}")
         blank, pictogram = (_inside(file.parent, entry[key]) for key in ("blank", "pictogram"))
-        signs.append(Sign(entry["name"], blank, pictogram, entry.get("gtsrb_class")))
-        if read(pictogram)[..., 3].min() > 0.99:
+        signs.append(Sign(entry["name"], read(blank), read(pictogram), entry.get("gtsrb_class")))
+        if read(pictogram).pixels[..., 3].min() > 0.99:
             raise ValueError(f"{pictogram} would hide its blank; give it a transparent background")
     for key in ("name", "gtsrb_class"):
         values = [entry[key] for entry in entries if key in entry]
         if repeated := {value for value in values if values.count(value) > 1}:
             raise ValueError(f"two signs have {key} = {min(repeated)!r}; give each its own")
-    pictograms = np.stack([read(sign.pictogram) for sign in signs])
-    ink = pictograms.sum((1, 2), dtype=float)
-    colors = [
-        _color(entry["color"]) if "color" in entry else total[:3] / total[3]
-        for entry, total in zip(entries, ink, strict=True)
-    ]
-    return Standard(
-        jnp.asarray(np.stack([read(sign.blank) for sign in signs])),
-        jnp.asarray(pictograms),
-        jnp.asarray(np.array(colors, np.float32)),
-        jnp.asarray(np.array(["color" in entry for entry in entries])),
-        document.get("name", file.stem),
-        tuple(signs),
-    )
+    colors = [_color(entry["color"]) if "color" in entry else None for entry in entries]
+    return Standard.from_signs(document.get("name", file.stem), signs, colors)
 
 
 def _inside(folder: Path, name: str) -> Path:

@@ -1,7 +1,9 @@
 """The instantiation operator: from a standard to labelled images (design paper, Definition 2)."""
 
 import dataclasses
-from typing import NamedTuple
+import math
+from functools import partial
+from typing import Any, NamedTuple
 
 import dm_pix as pix
 import jax
@@ -10,17 +12,19 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from artifact_design.augment import AUGMENTATIONS, augment, sample_strengths
-from artifact_design.scenes import Scenes, generate_scenes
+from artifact_design.scene_files import load_scenes
+from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard, print_on
 from patch3d.core.batching import blocks, default_batch_size, map_batches
 from patch3d.core.pytree import pytree
-from patch3d.core.warp import project
+from patch3d.core.warp import adjugate, from_unit_square, project
 
-HELD_OUT_VIEWS = 4  # Two scenes of each shape, and their mirror images.
+HELD_OUT_VIEWS = 2 * HELD_OUT  # The scenes and their mirror images.
 VARIANTS = 15  # For each leading augmentation, so 225 images for each class in each view.
 _VALIDATION_SHARE = 30  # One image in this many, from the training scenes.
+_VALIDATED = 75  # Of each class: the whole validation split, with the paper's scenes.
 _BLOCK = 1024  # Images in each call to the device, so that every split compiles the same shape.
-_SCENE_SEED = 0  # The scenes are part of the data set, so they are the same in every run.
+MAX_SPLIT_BYTES = 8 * 2**30
 
 
 class Recipe(NamedTuple):
@@ -39,24 +43,25 @@ class Synthesizer:
     grounds: Float[Array, "k views h w 3"]
     pictograms: Float[Array, "k views h w 4"]
     lights: Float[Array, "k views 3"]
+    glares: Float[Array, "k views 3"]
     colors: Float[Array, "k 3"]
     solid: Bool[Array, " k"]
     shapes: Int[Array, " k"]
 
     @staticmethod
-    def create(standard: Standard, scenes: Scenes | None = None) -> "Synthesizer":
-        """Without `scenes`, uses the built-in ones."""
-        if scenes is None:
-            scenes = generate_scenes(jax.random.key(_SCENE_SEED), int(standard.shapes.max()) + 1)
-        grounds, pictograms, lights = _place(standard, scenes)
-        return Synthesizer(
-            grounds,
-            pictograms,
-            lights,
-            standard.colors,
-            standard.solid,
-            jnp.asarray(standard.shapes),
-        )
+    def create(standard: Standard, scenes: Scenes | str | None = None) -> "Synthesizer":
+        """`scenes` may be a source for `load_scenes`. Left out, they are the `paper` ones."""
+        if not isinstance(scenes, Scenes):
+            scenes = load_scenes(scenes or "paper", standard)
+        shapes, count = scenes.blurs.shape
+        if shapes < len(standard.distinct_blanks) or count <= HELD_OUT:
+            raise ValueError(
+                f"got {count} scenes for each of {shapes} shapes; give at least {HELD_OUT + 1} "
+                f"for each of the standard's {len(standard.distinct_blanks)} blanks"
+            )
+        drawings = jnp.concatenate([standard.blanks, standard.pictograms], -1)
+        placed = _place(drawings, standard.shapes, scenes)
+        return Synthesizer(*placed, standard.colors, standard.solid, jnp.asarray(standard.shapes))
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -66,8 +71,22 @@ class Synthesizer:
     def training_views(self) -> int:
         return self.grounds.shape[1] - HELD_OUT_VIEWS
 
-    def with_colors(self, colors: Float[Array, "k 3"]) -> "Synthesizer":
-        return dataclasses.replace(self, colors=colors, solid=jnp.ones_like(self.solid))
+    @property
+    def epoch_size(self) -> int:
+        """The images in `instantiate`'s training split."""
+        each = self.training_views * len(AUGMENTATIONS) * VARIANTS
+        return len(self.colors) * (each - math.ceil(each / _VALIDATION_SHARE))
+
+    def with_colors(self, colors: Float[Array, "k 3"], chosen: Any = True) -> "Synthesizer":
+        """With the pictograms in these colours where `chosen`."""
+        chosen = jnp.broadcast_to(chosen, self.solid.shape)
+        colors = jnp.where(chosen[:, None], colors, self.colors)
+        return dataclasses.replace(self, colors=colors, solid=self.solid | chosen)
+
+    def validation(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """The first images of `instantiate`'s validation split, and their labels."""
+        columns = _split_columns(self, "validation", _VALIDATED * len(self.colors))
+        return _render_numbered(key, self, *columns), jnp.asarray(columns[1])
 
     def render(self, recipes: Recipe) -> Float[Array, "n h w 3"]:
         """The images of a batch of recipes. Differentiable in `colors`."""
@@ -79,6 +98,7 @@ class Synthesizer:
             strength_key, augment_key = jax.random.split(key)
             strengths = sample_strengths(strength_key, leading)
             seen = print_on(ground, pictogram, color, solid, light)
+            seen += pictogram[..., 3:] * self.glares[label, view]
             return augment(augment_key, seen, strengths)
 
         return jax.vmap(one)(recipes)
@@ -103,36 +123,36 @@ def _defocus(image: Array, sigma: Array) -> Array:
 
 
 @jax.jit
-def _place(standard: Standard, scenes: Scenes) -> tuple[Array, Array, Array]:
+def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, ...]:
     """Mirrors the scenes, never the signs, and draws each sign into each view."""
 
-    def view(
-        drawing: Array, background: Array, box: Array, light: Array, blur: Array
-    ) -> tuple[Array, ...]:
-        (height, width, _), texels = background.shape, len(drawing)
-        scale = texels / (box[2] * width)
-        left, top = texels / 2 - scale * box[0] * width, texels / 2 - scale * box[1] * height
-        matrix = jnp.array([[scale, 0, left], [0, scale, top], [0, 0, 1]])
-        layers, _ = project(drawing, matrix, (height, width))
-        ground = background * (1 - layers[..., 3:4]) + layers[..., :3] * light
-        return _defocus(ground, blur), _defocus(layers[..., 4:], blur), light
+    def view(drawing: Array, scene: Scenes) -> tuple[Array, ...]:
+        height, width, _ = scene.backgrounds.shape
+        image_from_canvas = from_unit_square(scene.corners * np.array([width, height]))
+        matrix = adjugate(image_from_canvas) * np.array([[len(drawing)], [len(drawing)], [1]])
+        layers, _ = project(drawing, matrix / (height * width), (height, width))
+        alpha = layers[..., 3:4]
+        sign = layers[..., :3] * scene.lights + alpha * scene.glares
+        ground = scene.backgrounds * (1 - alpha) + sign
+        blurred = _defocus(jnp.dstack([ground, layers[..., 4:]]), scene.blurs)
+        return blurred[..., :3], blurred[..., 3:], scene.lights, scene.glares
 
-    def with_mirror(original: Array, mirrored: Array) -> Array:
-        both = jnp.stack([original, mirrored], 2)
-        return both.reshape(len(both), -1, *both.shape[3:])[standard.shapes]
+    def views(sign: tuple[Array, Array]) -> tuple[Array, ...]:
+        own = jax.tree.map(lambda leaf: leaf[sign[1]], scenes)
+        corners = own.corners.at[..., 0].set(1 - own.corners[..., 0])[:, np.array([1, 0, 3, 2])]
+        mirrored = dataclasses.replace(
+            own, backgrounds=own.backgrounds[:, :, ::-1], corners=corners
+        )
+        both = jax.tree.map(
+            lambda *pair: jnp.stack(pair, 1).reshape(-1, *pair[0].shape[1:]), own, mirrored
+        )
+        return map_batches(jax.vmap(partial(view, sign[0])), both, 16)
 
-    views = (
-        with_mirror(scenes.backgrounds, scenes.backgrounds[..., ::-1, :]),
-        with_mirror(scenes.boxes, scenes.boxes.at[..., 0].set(1 - scenes.boxes[..., 0])),
-        with_mirror(scenes.lights, scenes.lights),
-        with_mirror(scenes.blurs, scenes.blurs),
-    )
-    drawings = jnp.concatenate([standard.blanks, standard.pictograms], -1)
-    return jax.lax.map(lambda sign: jax.vmap(view, (None, 0, 0, 0, 0))(*sign), (drawings, *views))
+    return jax.lax.map(views, (drawings, shapes))
 
 
 class Split(NamedTuple):
-    """Labelled images. `scenes` numbers each image's scene among those of its shape."""
+    """Labelled images. `scenes` numbers each image's scene, which its mirror image shares."""
 
     images: Float[np.ndarray, "n h w 3"]
     labels: Int[np.ndarray, " n"]
@@ -145,7 +165,9 @@ class Dataset(NamedTuple):
     test: Split
 
 
-def instantiate(key: PRNGKeyArray, standard: Standard, scenes: Scenes | None = None) -> Dataset:
+def instantiate(
+    key: PRNGKeyArray, standard: Standard, scenes: Scenes | str | None = None
+) -> Dataset:
     """The paper's data set: for seven classes, 15,225 + 525 + 6,300 images of 48 x 48 pixels.
 
     The test images lie in held-out scenes. One key gives the same scenes and
@@ -159,6 +181,23 @@ def render_split(
     key: PRNGKeyArray, synthesizer: Synthesizer, name: str, most: int | None = None
 ) -> Split:
     """One part of `instantiate`'s result, or its first `most` images, which are evenly spread."""
+    columns = _split_columns(synthesizer, name, most)
+    _, labels, views, _ = columns
+    shape = (len(labels), *synthesizer.grounds.shape[2:])
+    if 4 * math.prod(shape) > MAX_SPLIT_BYTES:
+        raise ValueError(
+            f"{len(labels):,} {name} images exceed the limit of {MAX_SPLIT_BYTES >> 30} GiB in "
+            "memory; use fewer scenes. Training needs no stored images"
+        )
+    images = np.empty(shape, np.float32)
+    for rows in blocks(len(labels), _BLOCK):
+        images[rows] = _render_numbered(key, synthesizer, *(column[rows] for column in columns))
+    first = np.asarray(synthesizer.shapes)[labels] * (synthesizer.grounds.shape[1] // 2)
+    return Split(images, labels, first + views // 2)
+
+
+def _split_columns(synthesizer: Synthesizer, name: str, most: int | None) -> tuple[np.ndarray, ...]:
+    """Each image's number in the whole data set, its label, view and leading augmentation."""
     classes, views = synthesizer.grounds.shape[:2]
     shape = (VARIANTS, len(AUGMENTATIONS), views, classes)
     variant, turn, view, label = np.indices(shape, np.int32).reshape(4, -1)
@@ -169,12 +208,7 @@ def render_split(
     validation = ~held_out & (counter % _VALIDATION_SHARE == 0)
     chosen = {"train": ~held_out & ~validation, "validation": validation, "test": held_out}[name]
     index = np.flatnonzero(chosen)[:most]
-    images = np.empty((len(index), *synthesizer.grounds.shape[2:]), np.float32)
-    for rows in blocks(len(index), _BLOCK):
-        numbers = index[rows]
-        columns = (numbers, label[numbers], view[numbers], leading[numbers])
-        images[rows] = _render_numbered(key, synthesizer, *columns)
-    return Split(images, label[index], view[index] // 2)
+    return index.astype(np.int32), label[index], view[index], leading[index]
 
 
 @jax.jit

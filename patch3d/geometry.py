@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float
 
 from patch3d.core.pytree import pytree
 from patch3d.core.settings import Settings, setting
-from patch3d.core.warp import Homography, compose
+from patch3d.core.warp import Homography, adjugate, compose
 
 DEFAULT_SIDE = 2.0
 
@@ -93,10 +93,8 @@ def _turned_to(point: Float[Array, "3"]) -> Float[Array, "3 3"]:
 
 def patch_from_image(pose: Pose, camera: Camera, side: float, shape: tuple[int, ...]) -> Homography:
     """The inverse of `image_from_patch` up to scale, or zero if the patch faces away."""
-    a, b, c = image_from_patch(pose, camera, side, shape).T
-    # The adjugate stays finite where an edge-on patch makes the homography singular.
-    adjugate = jnp.stack([jnp.cross(b, c), jnp.cross(c, a), jnp.cross(a, b)])
-    return jnp.where(faces_camera(pose), adjugate / (side * camera.focal_length(shape[1])) ** 2, 0)
+    inverse = adjugate(image_from_patch(pose, camera, side, shape))
+    return jnp.where(faces_camera(pose), inverse / (side * camera.focal_length(shape[1])) ** 2, 0)
 
 
 def project_corners(

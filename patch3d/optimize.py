@@ -16,9 +16,9 @@ from patch3d.core.batching import (
     blocks,
     default_batch_size,
     even_batch_size,
-    in_batches,
     map_batches,
     overlapped,
+    summed,
 )
 from patch3d.core.classifier import Classifier
 from patch3d.core.photos import PhotoStream, check_photos
@@ -195,21 +195,19 @@ class PatchTrainer:
         view = (self.rig.camera, self.rig.side, shape)
         poses = [each.sample(self._key(1, state.step), draws, *view) for each in self.ranges]
 
-        def of_part(part: Any) -> tuple[Array, Array]:
-            rows, numbers, poses, weights = part
+        def of_part(part: Any, real: Array) -> tuple[Array, Array]:
+            rows, numbers, poses = part
             backdrops = self.rig.backdrops(self._key(2, state.step), images[rows], numbers)
             logits_at = self._logits(backdrops.seen)
             found = [
-                self._of_range(logits_at, backdrops, weights, *own)
+                self._of_range(logits_at, backdrops, real / config.batch_size, *own)
                 for own in zip(colors, poses, self.ranges, strict=True)
             ]
             return jax.tree.map(lambda *each: jnp.stack(each), *found)
 
         # Large batches go through in parts, so that memory does not grow with them.
         size = even_batch_size(config.batch_size, default_batch_size(shape))
-        parts = in_batches((rows, jnp.arange(config.batch_size), poses), size)
-        weights = _weights(parts[0].shape, config.batch_size) / config.batch_size
-        losses, gradient = _summed(of_part, (*parts, weights))
+        losses, gradient = summed(of_part, (rows, jnp.arange(config.batch_size), poses), size)
         updates, optimizer = self._optimizer.update(
             gradient + jax.grad(self._penalty)(colors), state.optimizer
         )
@@ -256,8 +254,8 @@ class PatchTrainer:
             )
             draws = odds.reshape(-1, config.hardest_of).argmin(1)
 
-        def of_trials(some: Any) -> tuple[Array, Array]:
-            (which, sources, draws), real = some
+        def of_trials(some: Any, real: Array) -> tuple[Array, Array]:
+            which, sources, draws = some
             odds, pullback = jax.vjp(lambda t: log_odds(t, which, sources, draws), colors[which])
             # The loss is temperature * softplus(-odds / temperature). Its slopes go through
             # the network as shares of their sum, which underflow to zero would otherwise erase.
@@ -274,8 +272,7 @@ class PatchTrainer:
                 share * slopes, gradients, 1
             )
 
-        batches = in_batches((which, sources, draws), even_batch_size(len(which), limit))
-        return _summed(of_trials, (batches, _weights(batches[0].shape, len(which))))
+        return summed(of_trials, (which, sources, draws), even_batch_size(len(which), limit))
 
     def _penalty(self, colors: Array) -> Array:
         config, cost = self.config, jnp.zeros(colors.shape[:-1])
@@ -291,22 +288,6 @@ def _log_odds(logits: Float[Array, "n classes"], targets: Int[Array, " n"]) -> A
     """log(p / (1 - p)) of each target."""
     is_target = jnp.arange(logits.shape[1]) == targets[:, None]
     return jnp.where(is_target, logits, 0).sum(1) - jax.nn.logsumexp(logits, 1, where=~is_target)
-
-
-def _weights(shape: tuple[int, ...], count: int) -> np.ndarray:
-    """Ones for the first `count` places, and zeros for those that only fill the last batch."""
-    return (np.arange(np.prod(shape)) < count).reshape(shape).astype(np.float32)
-
-
-def _summed(function: Callable[[Any], Any], batches: Any) -> Any:
-    """The sum of `function` over the leading axis, without keeping the terms."""
-    function = jax.jit(function)  # Traced once, for its shapes and for the loop.
-    shapes = jax.eval_shape(function, jax.tree.map(lambda leaf: leaf[0], batches))
-    return jax.lax.scan(
-        lambda total, batch: (jax.tree.map(jnp.add, total, function(batch)), None),
-        jax.tree.map(jnp.zeros_like, shapes),
-        batches,
-    )[0]
 
 
 def optimize_patches(

@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import patch3d
+from artifact_design.experiments import EXPERIMENTS
 from patch3d.core.images import read_photos
+from patch3d.core.main import main
 from patch3d.experiments.photos import photo_files
 from patch3d.models.network import ModelSpec
 from patch3d.models.trainable import Trainable
@@ -29,6 +32,26 @@ settings.load_profile("quick")
 def compilation_cache(tmp_path_factory):
     """Keeps the command line's cache out of the user's home, and shares it between tests."""
     jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+
+
+@pytest.fixture(scope="module")
+def quick_compiling():
+    """For modules whose toy sizes take far longer to compile than to run."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+    jax.clear_caches()
+
+
+@pytest.fixture(scope="session")
+def train():
+    """Runs a command, and returns its metrics."""
+
+    def run(workdir, *flags, command="train"):
+        assert main(EXPERIMENTS, [command, f"--workdir={workdir}", *flags]) == 0
+        return json.loads((workdir / "results.json").read_text())["metrics"]
+
+    return run
 
 
 @pytest.fixture(scope="session")

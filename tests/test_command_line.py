@@ -103,11 +103,11 @@ def test_an_interrupted_run_resumes_to_the_same_result(
 ):
     advance, starts = trainer.advance, []
 
-    def interrupted_once(self, state, steps):
-        starts.append(int(state.step))
+    def interrupted_once(self, *arguments):
+        starts.append(int(arguments[-2].step))
         if len(starts) == 2:
             raise KeyboardInterrupt
-        return advance(self, state, steps)
+        return advance(self, *arguments)
 
     monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(trainer, "advance", interrupted_once)
@@ -116,9 +116,8 @@ def test_an_interrupted_run_resumes_to_the_same_result(
     assert run("train", tmp_path, *flags[name]) == 0
     assert starts[:3] == [0, 1, 1]
     assert results(tmp_path)["metrics"] == results(finished[name])["metrics"]
-    assert (tmp_path / "training.json").read_text() == (
-        finished[name] / "training.json"
-    ).read_text()
+    product = {"patch": "patch.png", "signs": "optimized/model.safetensors"}[name]
+    assert (tmp_path / product).read_bytes() == (finished[name] / product).read_bytes()
 
 
 def test_a_finished_run_is_never_overwritten(finished, flags, capsys):

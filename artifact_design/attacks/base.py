@@ -15,7 +15,8 @@ Image = Float[Array, "h w 3"]
 class Example(NamedTuple):
     """One image under attack, with its own key.
 
-    `target` is the class that a targeted loss aims at; `mask` is where stickers lie.
+    `target` is the class that a loss aims at, or the output that it moves away from;
+    `mask` is where stickers lie.
     """
 
     key: PRNGKeyArray

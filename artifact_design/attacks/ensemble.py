@@ -3,7 +3,7 @@
 import dataclasses
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -14,15 +14,20 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 from artifact_design.attacks import reliability
 from artifact_design.attacks.base import Example
 from artifact_design.attacks.stages import Attempt, Stage
-from patch3d.core.batching import Progress, blocks, default_batch_size, even_batch_size, no_progress
+from patch3d.core.batching import (
+    Memo,
+    Progress,
+    blocks,
+    default_batch_size,
+    even_batch_size,
+    no_memo,
+    no_progress,
+)
 from patch3d.core.checks import as_float, check_images, check_labels
 from patch3d.core.classifier import Classifier, top_class
 
 MAX_BYTES = 8 * 2**30
 _BLOCK = 16  # Batches whose attack states are on the device together.
-
-Memo = Callable[[str, Callable[[], Attempt]], Attempt]
-"""Given a name and a computation, returns its result, perhaps from an earlier process."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,7 +86,7 @@ def run_stages(
     stages: Sequence[Stage],
     independent: bool = False,
     progress: Progress = no_progress,
-    memo: Memo = lambda name, compute: compute(),
+    memo: Memo = no_memo,
 ) -> AttackResult:
     """Attacks each image until it is broken or, if `independent`, with every attack.
 

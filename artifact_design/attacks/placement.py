@@ -79,6 +79,8 @@ class Placement:
         if self.candidates is not None:
             scores = jnp.where(free, self._saliency(classifier, examples, positions), -1)
             _, tried = jax.lax.top_k(scores, min(self.candidates, len(positions)))
+        if tried.shape[1] == 1:
+            return tried[:, 0]
         free = jnp.take_along_axis(free, tried, 1)
         losses = jnp.where(
             free, self._grey_losses(classifier, examples, positions[tried]), -jnp.inf

@@ -1,14 +1,15 @@
-"""What a defence is, and the training on adversarial images that several share."""
+"""What a defence is: a training loss, a recipe for minimising it, and an attacker."""
 
 import abc
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from artifact_design.attacks.base import Example
+from artifact_design.defenses import schedules
 from patch3d.core.classifier import Classifier
 from patch3d.core.settings import Settings
 from patch3d.models.folded import Variables
@@ -16,27 +17,68 @@ from patch3d.models.network import ModelSpec, Network
 from patch3d.models.trainable import Trainable
 
 
+class Batch(NamedTuple):
+    """One step's images, `progress` of the way through training."""
+
+    key: PRNGKeyArray
+    images: Float[Array, "n h w 3"]
+    labels: Int[Array, " n"]
+    progress: Float[Array, ""]
+
+    @property
+    def examples(self) -> Example:
+        return Example(jax.random.split(self.key, len(self.labels)), self.images, self.labels)
+
+
 @dataclasses.dataclass(frozen=True)
 class Defense(Settings, abc.ABC):
-    """Cross-entropy on attacked images. The attack sees the model in inference mode."""
+    """Attacks see the model in inference mode, and their images are constants of the loss."""
+
+    peak_rate: ClassVar[float] = 0.1
 
     @abc.abstractmethod
-    def attack(self, classifier: Classifier, examples: Example, progress: Array) -> Array:
-        """The images to train on, `progress` of the way through training."""
-
-    def loss(
-        self,
-        key: PRNGKeyArray,
-        spec: ModelSpec,
-        variables: Variables,
-        images: Array,
-        labels: Array,
-        progress: Array,
-    ) -> tuple[Array, Any]:
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         """The batch's loss, and the new batch statistics."""
-        victim = Network.from_variables(spec, jax.lax.stop_gradient(variables))
-        examples = Example(jax.random.split(key, len(images)), images, labels)
-        attacked = self.attack(victim, examples, progress)
-        logits, updated = Trainable(spec).apply(variables, attacked, True, mutable="batch_stats")
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, labels)
-        return losses.mean(), updated["batch_stats"]
+
+    @abc.abstractmethod
+    def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        """Images on which to judge a model: the validation attack's, after `steps` steps."""
+
+    @abc.abstractmethod
+    def worst_case(
+        self, classifier: Classifier, examples: Example, steps: int
+    ) -> tuple[Float[Array, "n h w 3"], Bool[Array, "n h w 3"]]:
+        """Algorithm 1's adversarial images, and which values still follow the originals'."""
+
+    def optimizer(self, steps: int, peak: float, decay: float) -> optax.GradientTransformation:
+        """The design paper's: SGD with Nesterov momentum, on one cycle."""
+        return schedules.sgd(schedules.one_cycle(peak, steps), decay, nesterov=True)
+
+    def extended(self, variables: Variables) -> Variables:
+        """Fresh variables, with any that only training needs."""
+        return variables
+
+    def averaging(self, step: Array, steps: int) -> tuple[Array, Array] | None:
+        """How much of their running averages the weights and the batch statistics keep."""
+        return None
+
+
+def victim(spec: ModelSpec, variables: Variables) -> Classifier:
+    return Network.from_variables(spec, jax.lax.stop_gradient(variables))
+
+
+def passes(spec: ModelSpec, variables: Variables, *batches: Array) -> tuple[list[Array], Any]:
+    """The logits of one training-mode pass on each batch, and the statistics after the last."""
+    outputs = []
+    for images in batches:
+        logits, updated = Trainable(spec).apply(variables, images, True, mutable="batch_stats")
+        variables = {**variables, **updated}
+        outputs.append(logits)
+    return outputs, variables["batch_stats"]
+
+
+def cross_entropy_on(
+    spec: ModelSpec, variables: Variables, images: Array, labels: Array
+) -> tuple[Array, Any]:
+    (logits,), statistics = passes(spec, variables, images)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), statistics

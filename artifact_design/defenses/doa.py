@@ -2,8 +2,11 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+import optax
 from jaxtyping import Array
 
 from artifact_design.attacks.base import Example, iterate
@@ -11,30 +14,58 @@ from artifact_design.attacks.budget import PhysicalBudget
 from artifact_design.attacks.pgd import PGD
 from artifact_design.attacks.placement import Placement
 from artifact_design.attacks.stickers import Stickers
-from artifact_design.defenses.base import Defense
+from artifact_design.defenses import schedules
+from artifact_design.defenses.base import Batch, Defense, cross_entropy_on, victim
 from patch3d.core.classifier import Classifier
 from patch3d.core.settings import setting
-
-_CLEAN = 30 / 130  # The design paper trains for 30 clean epochs, then 100 attacked ones.
+from patch3d.models.folded import Variables
+from patch3d.models.network import ModelSpec
 
 
 @dataclasses.dataclass(frozen=True)
 class DOADefense(Defense, PhysicalBudget):
+    """Clean training by SGD, then attacked training by Adam on one cycle."""
+
+    peak_rate = 0.01
+
+    clean_share: float = setting(
+        30 / 130, "The share of the steps before the attacks begin.", 0, 0.99
+    )
     attack_steps: int = setting(30, "Ascent steps on each training sticker.", 1, 1000)
-    training_stride: int = setting(2, "Pixels between the positions tried in training.", 1, 1000)
     reach: float = setting(0.3, "How far those steps add up to; Wu takes 30 of 0.01.", 1e-6, 100)
-    attacked_share: float = setting(1.0, "The share of each batch that gets a sticker.", 0.01, 1)
+    training_stickers: int = setting(1, "Squares that share the area in training.", 1, 99)
+    training_stride: int = setting(2, "Pixels between the positions tried in training.", 1, 1000)
+    training_candidates: int | None = setting(
+        None, "Try only so many positions: those with the most gradient. Left out, all.", 1, 10**6
+    )
+    attacked_share: float = setting(1.0, "The share of each batch that gets stickers.", 0.01, 1)
 
-    def attack(self, classifier: Classifier, examples: Example, progress: Array) -> Array:
-        count = math.ceil(self.attacked_share * len(examples.label))
-
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         def occluded() -> Array:
-            some = jax.tree.map(lambda leaf: leaf[:count], examples)
-            side = Placement.covering(self.area, some.image.shape[1:3]).side
-            placement = Placement(1, side, self.training_stride)
-            masked = some._replace(mask=placement.masks(classifier, some))
-            attack = PGD(Stickers(), self.attack_steps, self.reach / self.attack_steps)
-            points = iterate(attack, classifier, masked, self.attack_steps).point
-            return examples.image.at[:count].set(points)
+            count = math.ceil(self.attacked_share * len(batch.labels))
+            some = jax.tree.map(lambda leaf: leaf[:count], batch.examples)
+            points = self.attacked(victim(spec, variables), some, self.attack_steps)
+            return batch.images.at[:count].set(points)
 
-        return jax.lax.cond(progress < _CLEAN, lambda: examples.image, occluded)
+        images = jax.lax.cond(batch.progress <= self.clean_share, lambda: batch.images, occluded)
+        return cross_entropy_on(spec, variables, images, batch.labels)
+
+    def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        return self.worst_case(classifier, examples, steps)[0]
+
+    def worst_case(
+        self, classifier: Classifier, examples: Example, steps: int
+    ) -> tuple[Array, Array]:
+        squares = (self.training_stickers, self.training_candidates)
+        placement = Placement.covering(self.area, examples.image.shape[1:3], *squares)
+        masks = dataclasses.replace(placement, stride=self.training_stride).masks(
+            classifier, examples
+        )
+        attack = PGD(Stickers(), steps, self.reach / steps)
+        points = iterate(attack, classifier, examples._replace(mask=masks), steps).point
+        return points, jnp.broadcast_to(~masks[..., None], points.shape)
+
+    def optimizer(self, steps: int, peak: float, decay: float) -> optax.GradientTransformation:
+        clean = math.floor(self.clean_share * steps)
+        first = schedules.sgd(schedules.stepped(0.03, clean, 0.5), decay)
+        return schedules.in_turn(first, optax.adam(schedules.one_cycle(peak, steps - clean)), clean)

@@ -1,28 +1,28 @@
 """Adversarial training on PGD's examples (Madry et al., 2018)."""
 
 import dataclasses
+from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, iterate
-from artifact_design.attacks.budget import DigitalBudget
-from artifact_design.attacks.pgd import PGD
-from artifact_design.defenses.base import Defense
-from patch3d.core.classifier import Classifier
+from artifact_design.attacks.losses import cross_entropy
+from artifact_design.defenses.base import Batch, cross_entropy_on, victim
+from artifact_design.defenses.digital import DigitalDefense, ascend
 from patch3d.core.settings import setting
+from patch3d.models.folded import Variables
+from patch3d.models.network import ModelSpec
 
 _RAMP = 0.2  # The budget grows from zero over this share of training, for a stable start.
 
 
 @dataclasses.dataclass(frozen=True)
-class PGDDefense(Defense, DigitalBudget):
+class PGDDefense(DigitalDefense):
     """The attack's steps add up to 2.5 epsilon, as Madry's do."""
 
     attack_steps: int = setting(10, "PGD steps on each training batch.", 1, 1000)
 
-    def attack(self, classifier: Classifier, examples: Example, progress: Array) -> Array:
-        epsilon = self.epsilon * jnp.minimum(progress / _RAMP, 1)
-        ball = dataclasses.replace(self.ball, epsilon=epsilon)
-        attack = PGD(ball, self.attack_steps, 2.5 * epsilon / self.attack_steps)
-        return iterate(attack, classifier, examples, self.attack_steps).point
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
+        ball, steps = self.ball_at(batch.progress / _RAMP), self.attack_steps
+        size = 2.5 * ball.epsilon / steps
+        attacked = ascend(ball, victim(spec, variables), batch.examples, steps, size, cross_entropy)
+        return cross_entropy_on(spec, variables, attacked, batch.labels)

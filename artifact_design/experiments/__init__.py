@@ -1,6 +1,10 @@
 """Both papers' experiments, for the command line."""
 
 import patch3d.experiments
+from artifact_design.experiments.answers import AnswersExperiment
+from artifact_design.experiments.design import DesignExperiment
+from artifact_design.experiments.questionnaire import QuestionnaireExperiment
+from artifact_design.experiments.realism import RealismExperiment
 from artifact_design.experiments.robustness import RobustnessExperiment
 from artifact_design.experiments.signs import SignsExperiment
 from artifact_design.experiments.stickers import StickersExperiment
@@ -9,5 +13,9 @@ EXPERIMENTS = (
     *patch3d.experiments.EXPERIMENTS,
     SignsExperiment,
     StickersExperiment,
+    DesignExperiment,
+    RealismExperiment,
+    QuestionnaireExperiment,
+    AnswersExperiment,
     RobustnessExperiment,
 )

@@ -2,7 +2,9 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +17,7 @@ from patch3d.core.classifier import Classifier, digest
 from patch3d.core.images import open_image
 from patch3d.core.runs import Run, progress_bar
 from patch3d.core.settings import Numbers, Settings, setting
+from patch3d.core.statistics import Rate, rate
 from patch3d.printing import parse_palette
 
 
@@ -42,6 +45,7 @@ class Assessed:
     Attributes:
         curves: Results whose `survived` follow the budgets.
         benign: Which images are correct unattacked, perhaps of more than were attacked.
+        scenes: For synthetic images, each one's scene.
     """
 
     class_names: tuple[str, ...]
@@ -50,6 +54,12 @@ class Assessed:
     result: AttackResult
     curves: dict[str, AttackResult]
     benign: np.ndarray
+    scenes: np.ndarray | None = None
+
+    def rate(self, outcomes: np.ndarray, among: Any = slice(None)) -> Rate:
+        """The rate of the first images' outcomes, with an interval that respects shared scenes."""
+        scenes = None if self.scenes is None else self.scenes[: len(outcomes)][among]
+        return rate(outcomes[among], scenes)
 
     @property
     def warnings(self) -> list[str]:
@@ -117,12 +127,12 @@ class Assessment:
         result = results.pop("")
         return Assessed(classifier.class_names, images, labels, result, results, result.benign)
 
-    def failure(self, assessed: Assessed) -> str | None:
+    def failure(self, accuracy: float, warnings: Sequence[str]) -> str | None:
         """Why the model does not pass `min_robust_accuracy`, if it does not."""
-        least, accuracy = self.settings.min_robust_accuracy, assessed.result.robust.mean()
+        least = self.settings.min_robust_accuracy
         if least is not None and accuracy < least:
             return f"robust accuracy is {accuracy:.2%}, below the required {least:.2%}"
-        if least is not None and assessed.warnings:
+        if least is not None and warnings:
             return "the evaluation is unreliable, so it cannot show the required robust accuracy"
         return None
 

@@ -1,22 +1,23 @@
 """A robustness evaluation as metrics, report blocks and per-image records."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from artifact_design.attacks.suite import DIGITAL
-from artifact_design.experiments.assessment import Assessed, AssessmentSettings
+from artifact_design.experiments.assessment import Assessed, Assessment, AssessmentSettings
 from patch3d.core import plots
 from patch3d.core.checks import as_float
-from patch3d.core.report import Block, Figure, Table
-from patch3d.core.statistics import format_rate, rate
+from patch3d.core.report import Block, Figure, Findings, Table, contact_sheet
+from patch3d.core.statistics import format_rate
 
 _GALLERY = 8
 
 
 def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
-    result, names = assessed.result, assessed.class_names
+    result, names, rate = assessed.result, assessed.class_names, assessed.rate
     return {
         "benign": rate(assessed.benign),
         "robust": rate(result.robust),
@@ -25,8 +26,8 @@ def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
         "by_class": [
             {
                 "class": names[label],
-                "benign": rate(result.benign[assessed.labels == label]),
-                "robust": rate(result.robust[assessed.labels == label]),
+                "benign": rate(result.benign, assessed.labels == label),
+                "robust": rate(result.robust, assessed.labels == label),
             }
             for label in np.unique(assessed.labels)
         ],
@@ -45,8 +46,10 @@ def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
 
 def summary(assessed: Assessed, settings: AssessmentSettings) -> dict[str, str]:
     return {
-        "Benign accuracy": format_rate(rate(assessed.benign)),
-        f"Robust accuracy at {settings.attack.threat()}": format_rate(rate(assessed.result.robust)),
+        "Benign accuracy": format_rate(assessed.rate(assessed.benign)),
+        f"Robust accuracy at {settings.attack.threat()}": format_rate(
+            assessed.rate(assessed.result.robust)
+        ),
     }
 
 
@@ -80,9 +83,38 @@ def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[
     ]
 
 
-def records(assessed: Assessed, sources: Sequence[Any], source_name: str) -> Table:
-    """One row for each image; `sources` says where each came from."""
-    result = assessed.result
+def inputs(assessed: Assessed, files: Sequence[Path] = ()) -> list[Block]:
+    names = [_short(assessed.class_names[label]) for label in assessed.labels]
+    return [
+        contact_sheet(
+            assessed.images, [f"{f.name}\n{n}" for f, n in zip(files, names, strict=False)] or names
+        )
+    ]
+
+
+def findings(
+    title: str, name: str, assessed: Assessed, assess: Assessment, files: Sequence[Path] = ()
+) -> Findings:
+    """The whole report on one model."""
+    return Findings(
+        title=title,
+        metrics=metrics(assessed, assess.settings),
+        summary=summary(assessed, assess.settings),
+        sections={
+            "What the model received": inputs(assessed, files),
+            "Accuracy under attack": blocks(name, assessed, assess.settings),
+        },
+        records={"images": records(assessed, files)},
+        arrays={"adversarial": assessed.result.adversarial},
+        warnings=assessed.warnings,
+        failure=assess.failure(assessed.result.robust.mean(), assessed.warnings),
+    )
+
+
+def records(assessed: Assessed, files: Sequence[Path] = ()) -> Table:
+    """One row for each image, with its file or else its scene."""
+    result, source_name = assessed.result, "file" if files else "scene"
+    sources: Any = list(map(str, files)) or assessed.scenes
     changes = [
         (np.abs(delta).max(), np.linalg.norm(delta), (delta != 0).any(-1).mean().round(6))
         for delta in map(lambda a, b: a - as_float(b), result.adversarial, assessed.images)

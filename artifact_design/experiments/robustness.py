@@ -2,16 +2,13 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
 
 from artifact_design.attacks.ensemble import block_size
 from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings
-from artifact_design.standard_file import load_standard
-from artifact_design.synthesis import Synthesizer, render_split
+from artifact_design.experiments.standard_run import ATTACKING, held_out, key_for
 from patch3d.core.classifier import digest
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.images import folder_labels, list_images, read_photos
@@ -42,12 +39,13 @@ class RobustnessExperiment(Experiment):
     trains = False
 
     def __init__(self, settings: RobustnessSettings, run: Run) -> None:
-        self.settings, self.key = settings, jax.random.key(settings.seed)
+        self.settings = settings
         files = list_images(settings.images) if settings.images else []
         self.classifier = classifier = load_classifier(settings.model)
         how = classifier.preprocessing
         self.assess = Assessment(settings.assessment, run, classifier.class_names, how.size)
-        self.sources: tuple[list[Any], str]
+        self.files: list[Path] = []
+        self.scenes: np.ndarray | None = None
         if settings.images:
             labels = folder_labels(files, settings.images, classifier)
             chosen = np.random.default_rng(settings.seed).permutation(len(files))[
@@ -55,22 +53,16 @@ class RobustnessExperiment(Experiment):
             ]
             block_size(len(chosen), (*how.size, 3))
             self.images, self.labels = read_photos([files[i] for i in chosen], how), labels[chosen]
-            self.sources = [str(files[i]) for i in chosen], "file"
+            self.files = [files[i] for i in chosen]
             self.scope = f"{len(chosen):,} of the {len(files):,} photos in {settings.images}"
         else:
-            standard = locate_model(settings.model).with_name("standard.toml")
-            if not standard.is_file():
+            folder = locate_model(settings.model).parent
+            if not (folder / "standard.toml").is_file():
                 raise ValueError("--images is missing; give photos in one folder for each class")
-            synthesizer = Synthesizer.create(load_standard(standard))
-            test = render_split(
-                jax.random.fold_in(self.key, 1), synthesizer, "test", settings.test_images
+            self.images, self.labels, self.scenes = held_out(
+                folder, settings.seed, settings.test_images
             )
-            self.images, self.labels, self.sources = (
-                test.images,
-                test.labels,
-                (list(test.scenes), "scene"),
-            )
-            self.scope = f"{len(test.labels):,} synthetic signs in held-out scenes"
+            self.scope = f"{len(self.labels):,} synthetic signs in held-out scenes"
         self.inputs = {
             "model_sha256": digest(classifier),
             "preprocessing": str(how),
@@ -81,15 +73,8 @@ class RobustnessExperiment(Experiment):
         """There is nothing to train."""
 
     def evaluate(self, folder: Path) -> Findings:
-        settings, key = self.settings.assessment, jax.random.fold_in(self.key, 2)
+        key, title = key_for(self.settings.seed, ATTACKING), f"Robustness of {self.settings.model}"
         assessed = self.assess("model", key, self.classifier, self.images, self.labels)
-        return Findings(
-            title=f"Robustness of {self.settings.model}",
-            metrics=report.metrics(assessed, settings),
-            summary=report.summary(assessed, settings) | {"Images": self.scope},
-            sections={"Accuracy under attack": report.blocks("model", assessed, settings)},
-            records={"images": report.records(assessed, *self.sources)},
-            arrays={"adversarial": assessed.result.adversarial},
-            warnings=assessed.warnings,
-            failure=self.assess.failure(assessed),
-        )
+        assessed = dataclasses.replace(assessed, scenes=self.scenes)
+        found = report.findings(title, "model", assessed, self.assess, self.files)
+        return dataclasses.replace(found, summary={**found.summary, "Images": self.scope})

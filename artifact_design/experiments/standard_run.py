@@ -1,65 +1,150 @@
 """What the experiments that train on a standard share."""
 
 import dataclasses
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 
 from artifact_design.attacks.ensemble import predict
-from artifact_design.experiments.assessment import Assessed, Assessment, AssessmentSettings
-from artifact_design.scenes import IMAGE_SIZE
+from artifact_design.colors import ColorConfig, ColorSearch
+from artifact_design.experiments.assessment import Assessed, Assessment
+from artifact_design.scene_files import load_scenes, save_scenes
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
-from artifact_design.synthesis import Synthesizer, render_split
-from artifact_design.training import TrainConfig, Trainer, TrainState
+from artifact_design.synthesis import Split, Synthesizer, render_split
+from artifact_design.training import Source, TrainConfig, Trainer, TrainState
 from patch3d.core.classifier import digest
 from patch3d.core.experiment import Experiment, ExperimentSettings
+from patch3d.core.files import read_json, write_json
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.models.weights import load_classifier, save_model
+
+TRAINING, TESTING, ATTACKING, DESIGNING = range(4)
+_HISTORY = "training.json"  # Written last, so it marks a model's folder as whole.
 
 
 @dataclasses.dataclass(frozen=True)
 class StandardSettings(ExperimentSettings):
     standard: str = setting("gtsrb7", "A built-in standard's name, or a TOML file.", path=True)
-    test_images: int = setting(
-        6300, "The most held-out images to attack.", 1, 10**6, evaluation=True
-    )
-    assessment: AssessmentSettings = AssessmentSettings()
+    scenes: str = setting("paper", "paper, street, or a CSV that lists signs in photos.", path=True)
+
+
+def test_images_setting() -> Any:
+    return setting(6300, "The most held-out images to attack.", 1, 10**6, evaluation=True)
+
+
+def key_for(seed: int, purpose: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed), purpose)
+
+
+def held_out(folder: Path, seed: int, most: int | None = None) -> Split:
+    """The test images for a saved model: its standard, in its held-out scenes."""
+    standard = load_standard(folder)
+    synthesizer = Synthesizer.create(standard, load_scenes(folder, standard))
+    return render_split(key_for(seed, TESTING), synthesizer, "test", most)
 
 
 class StandardExperiment(Experiment):
-    """Keeps each model in a folder of the run, beside the standard that it was trained on."""
+    """Keeps each model in a folder of the run, beside the standard and scenes that it learnt."""
 
     def __init__(self, settings: StandardSettings, run: Run) -> None:
-        self.run, self.seed, self.test_images = run, settings.seed, settings.test_images
-        self.standard = load_standard(
-            run.folder / "original" if run.finished else settings.standard
-        )
-        size = (IMAGE_SIZE, IMAGE_SIZE)
-        self.assess = Assessment(settings.assessment, run, self.standard.class_names, size)
-        self.inputs = {"standard_sha256": digest(self.standard)}
+        self.run, saved = run, run.folder / "original"
+        self.standard = load_standard(saved if run.finished else settings.standard)
+        self.scenes = load_scenes(saved if run.finished else settings.scenes, self.standard)
+        self.size = self.scenes.backgrounds.shape[2], self.scenes.backgrounds.shape[3]
+        self.inputs = {
+            "standard_sha256": digest(self.standard),
+            "scenes_sha256": digest(self.scenes),
+        }
 
-    def key(self, index: int) -> jax.Array:
-        """0 is for training, 1 for the test images and 2 for the attacks."""
-        return jax.random.fold_in(jax.random.key(self.seed), index)
-
-    def trainer(self, config: TrainConfig) -> Trainer:
-        return Trainer(
-            self.key(0), Synthesizer.create(self.standard), self.standard.class_names, config
-        )
-
-    def save(self, name: str, standard: Standard, state: TrainState) -> None:
+    def save_standard(self, name: str, standard: Standard) -> None:
         save_standard(self.run.folder / name, standard)
-        save_model(self.run.folder / name, state.spec, state.variables)
+        save_scenes(self.run.folder / name, self.scenes)
 
-    def attack(self, name: str) -> tuple[Assessed, list[int]]:
-        """Evaluates a saved model on its standard; also returns each attacked image's scene."""
-        classifier, most = load_classifier(self.run.folder / name), self.test_images
-        synthesizer = Synthesizer.create(load_standard(self.run.folder / name))
-        test = render_split(self.key(1), synthesizer, "test")
-        self.inputs[f"{name}_model_sha256"] = digest(classifier)
-        assessed = self.assess(
-            name, self.key(2), classifier, test.images[:most], test.labels[:most]
+    def history(self, name: str) -> dict[str, Any]:
+        """A model's `losses` and `seconds` of training, and any `validation` and `colors`."""
+        return read_json(self.run.folder / name / _HISTORY)
+
+    def train_model(
+        self,
+        name: str,
+        seed: int,
+        standard: Standard,
+        config: TrainConfig,
+        validate: bool = False,
+        source: Source | None = None,
+    ) -> None:
+        """Trains and saves a model, unless the run has it."""
+
+        def fit() -> tuple[Standard, Trainer, TrainState, dict[str, Any]]:
+            images = source or Synthesizer.create(standard, self.scenes)
+            trainer = Trainer.create(key_for(seed, TRAINING), images, standard.class_names, config)
+            return (
+                standard,
+                trainer,
+                self.run.train(name, trainer.start(), trainer.advance, trainer.steps),
+                {},
+            )
+
+        self._once(name, fit, validate)
+
+    def search_colors(
+        self,
+        name: str,
+        seed: int,
+        standard: Standard,
+        config: ColorConfig,
+        classes: list[int],
+        validate: bool = False,
+    ) -> None:
+        """As `train_model`, with the same first weights and draws, while the colours change."""
+
+        def fit() -> tuple[Standard, Trainer, TrainState, dict[str, Any]]:
+            synthesizer = Synthesizer.create(standard, self.scenes)
+            search = ColorSearch.create(
+                key_for(seed, TRAINING), standard, synthesizer, config, classes
+            )
+            state = self.run.train(name, search.start(), search.advance, search.steps)
+            found = standard.with_colors(state.colors, classes)
+            return (
+                found,
+                search.trainer_at(state.colors),
+                state.model,
+                {"colors": state.history.tolist()},
+            )
+
+        self._once(name, fit, validate)
+
+    def in_steps(self, config: ColorConfig) -> ColorConfig:
+        """The settings with their length in steps, which the baselines then share."""
+        shapes = jax.eval_shape(Synthesizer.create, self.standard, self.scenes)
+        return config.in_steps(shapes.epoch_size)
+
+    def _once(self, name: str, fit: Callable[[], tuple[Any, ...]], validate: bool) -> None:
+        if (self.run.folder / name / _HISTORY).exists():
+            return
+        began = time.monotonic()
+        standard, trainer, state, history = fit()
+        history |= {"losses": state.losses.tolist(), "seconds": time.monotonic() - began}
+        if validate:
+            history["validation"] = float(trainer.validate(state.classifier)[0].mean())
+        self.save_standard(name, standard)
+        save_model(self.run.folder / name, state.spec, state.variables)
+        write_json(self.run.folder / name / _HISTORY, history)
+
+    def attack(self, assess: Assessment, name: str, seed: int, most: int) -> Assessed:
+        """Evaluates a saved model. Benign accuracy is on all of its test images."""
+        classifier, test = (
+            load_classifier(self.run.folder / name),
+            held_out(self.run.folder / name, seed),
         )
-        benign = predict(classifier, test.images) == test.labels
-        return dataclasses.replace(assessed, benign=benign), test.scenes[:most].tolist()
+        self.inputs[f"{name}_model_sha256"] = digest(classifier)
+        key = key_for(seed, ATTACKING)
+        assessed = assess(name, key, classifier, test.images[:most], test.labels[:most])
+        benign: np.ndarray = predict(classifier, test.images) == test.labels
+        return dataclasses.replace(assessed, benign=benign, scenes=test.scenes)

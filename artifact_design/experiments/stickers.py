@@ -6,8 +6,12 @@ from pathlib import Path
 from artifact_design.attacks.suite import AttackConfig
 from artifact_design.defenses.doa import DOADefense
 from artifact_design.experiments import assessment_report as report
-from artifact_design.experiments.assessment import AssessmentSettings
-from artifact_design.experiments.standard_run import StandardExperiment, StandardSettings
+from artifact_design.experiments.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments.standard_run import (
+    StandardExperiment,
+    StandardSettings,
+    test_images_setting,
+)
 from artifact_design.training import TrainConfig
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run
@@ -15,6 +19,7 @@ from patch3d.core.runs import Run
 
 @dataclasses.dataclass(frozen=True)
 class StickersSettings(StandardSettings):
+    test_images: int = test_images_setting()
     assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks="rp2_4"))
     training: TrainConfig = TrainConfig(defense=DOADefense())
 
@@ -26,22 +31,13 @@ class StickersExperiment(StandardExperiment):
     def __init__(self, settings: StickersSettings, run: Run) -> None:
         super().__init__(settings, run)
         self.settings = settings
+        self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
 
     def train(self) -> None:
-        config = self.settings.training
-        trainer = self.trainer(config)
-        state = self.run.train("original", trainer.start(), trainer.advance, config.steps)
-        self.save("original", self.standard, state)
+        self.train_model("original", self.settings.seed, self.standard, self.settings.training)
 
     def evaluate(self, folder: Path) -> Findings:
-        (assessed, scenes), settings = self.attack("original"), self.settings.assessment
-        return Findings(
-            title=f"Stickers on the standard {self.standard.name}",
-            metrics=report.metrics(assessed, settings),
-            summary=report.summary(assessed, settings),
-            sections={"A model trained with DOA": report.blocks("original", assessed, settings)},
-            records={"images": report.records(assessed, scenes, "scene")},
-            arrays={"adversarial": assessed.result.adversarial},
-            warnings=assessed.warnings,
-            failure=self.assess.failure(assessed),
-        )
+        s = self.settings
+        assessed = self.attack(self.assess, "original", s.seed, s.test_images)
+        title = f"The standard {self.standard.name}, with the defence {s.values()['defense']}"
+        return report.findings(title, "original", assessed, self.assess)

@@ -15,6 +15,15 @@ Progress = Callable[[int], object]
 """Told how many more units of work are done."""
 
 
+Arrays = dict[str, np.ndarray]
+Memo = Callable[[str, Callable[[], Arrays]], Arrays]
+"""Given a name and a computation, returns its result, perhaps from an earlier process."""
+
+
+def no_memo(name: str, compute: Callable[[], Arrays]) -> Arrays:
+    return compute()
+
+
 def no_progress(done: int) -> None:
     """The `Progress` that shows nothing."""
 
@@ -58,6 +67,22 @@ def in_batches(tree: Any, batch_size: int) -> Any:
         return jnp.concatenate([x, filler]).reshape(-1, batch_size, *x.shape[1:])
 
     return jax.tree.map(split, tree)
+
+
+def summed(function: Callable[[Any, jax.Array], Any], tree: Any, batch_size: int) -> Any:
+    """The sum of `function(batch, real)` over batches, without keeping the terms.
+
+    `real` is 1 for each example, and 0 for the copies that fill the last batch.
+    """
+    count, batches = len(jax.tree.leaves(tree)[0]), in_batches(tree, batch_size)
+    real = (np.arange(-(-count // batch_size) * batch_size) < count).reshape(-1, batch_size)
+    batches, function = (batches, real.astype(np.float32)), jax.jit(function)  # Traced once.
+    shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], batches))
+    return lax.scan(
+        lambda total, batch: (jax.tree.map(jnp.add, total, function(*batch)), None),
+        jax.tree.map(jnp.zeros_like, shapes),
+        batches,
+    )[0]
 
 
 def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> Any:

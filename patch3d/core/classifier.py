@@ -125,34 +125,39 @@ class Classifier:
         return self.class_names[index].partition(",")[0] if index >= 0 else "NaN"
 
     def class_index(self, target: int | str) -> int:
-        """Finds a class by index, by name or by one of its synonyms.
+        """Finds a class by index, by name or by one of its synonyms."""
+        return find_class(self.class_names, target)
 
-        Where classes are named by numbers, a string is a name and an integer is an index.
-        """
-        numbered = any(name.isdecimal() for name in self.class_names)
-        if not isinstance(target, str) or (target.strip().lstrip("-").isdecimal() and not numbered):
-            if int(target) != float(target) or not 0 <= int(target) < self.num_classes:
-                raise ValueError(
-                    f"target {target} is not a class; give a name or an index from 0 to "
-                    f"{self.num_classes - 1}"
-                )
-            return int(target)
-        wanted = _plain(target)
-        synonyms = [[_plain(s) for s in name.split(",")] for name in self.class_names]
-        matches = [i for i, name in enumerate(self.class_names) if wanted == _plain(name)]
-        matches = matches or [i for i, names in enumerate(synonyms) if wanted in names]
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            options = " or ".join(f"{i} ({self.class_names[i]})" for i in matches)
-            raise ValueError(f"target {target!r} names several classes; give the index: {options}")
-        close = difflib.get_close_matches(wanted, {s for names in synonyms for s in names})
-        hint = (
-            f"did you mean {' or '.join(map(repr, close))}?"
-            if close
-            else f"they begin with {self.class_names[:3]}"
-        )
-        raise ValueError(f"target {target!r} is not one of the model's classes; {hint}")
+
+def find_class(class_names: Sequence[str], target: int | str) -> int:
+    """Finds a class by index, by name or by one of its synonyms.
+
+    Where classes are named by numbers, a string is a name and an integer is an index.
+    """
+    numbered = any(name.isdecimal() for name in class_names)
+    if not isinstance(target, str) or (target.strip().lstrip("-").isdecimal() and not numbered):
+        if int(target) != float(target) or not 0 <= int(target) < len(class_names):
+            raise ValueError(
+                f"target {target} is not a class; give a name or an index from 0 to "
+                f"{len(class_names) - 1}"
+            )
+        return int(target)
+    wanted = _plain(target)
+    synonyms = [[_plain(s) for s in name.split(",")] for name in class_names]
+    matches = [i for i, name in enumerate(class_names) if wanted == _plain(name)]
+    matches = matches or [i for i, names in enumerate(synonyms) if wanted in names]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        options = " or ".join(f"{i} ({class_names[i]})" for i in matches)
+        raise ValueError(f"target {target!r} names several classes; give the index: {options}")
+    close = difflib.get_close_matches(wanted, {s for names in synonyms for s in names})
+    hint = (
+        f"did you mean {' or '.join(map(repr, close))}?"
+        if close
+        else f"they begin with {class_names[:3]}"
+    )
+    raise ValueError(f"target {target!r} is not one of the classes; {hint}")
 
 
 @jax.jit(static_argnums=2)

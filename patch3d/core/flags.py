@@ -126,6 +126,7 @@ def describe(settings: Settings) -> str:
 
 def apply(settings: Settings, texts: dict[str, str]) -> Settings:
     """Returns `settings` with the flags applied. A flag that it would ignore is an error."""
+    settings = settings.chosen(texts)
     values, declared = _define(settings), settings.declared()
     for name in texts:
         if name not in declared:

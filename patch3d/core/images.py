@@ -79,10 +79,10 @@ def folder_labels(files: Sequence[Path], folder: str | Path, classifier: Classif
     return np.array([classes[file.parent] for file in files], np.int32)
 
 
-def open_image(file: Path) -> Image.Image:
-    """Decodes a file upright, as RGB or, if it has transparency, as RGBA."""
+def open_image(file: Path, data: bytes | None = None) -> Image.Image:
+    """Decodes a file, or its `data`, upright, as RGB or, if it has transparency, as RGBA."""
     try:
-        with Image.open(file, formats=_FORMATS) as stored:
+        with Image.open(file if data is None else io.BytesIO(data), formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"cannot read the image {file} ({error}); convert or remove it") from None

@@ -142,7 +142,11 @@ def _help(experiments: Experiments, texts: dict[str, str]) -> str:
     text = _USAGE.format(presets=presets, experiments=", ".join(e.name for e in experiments))
     name, run = texts.get("experiment"), Run(texts.get("workdir", "."))
     name = name or (run.record()["experiment"] if run.started else None)
-    return f"{text}\n{flags.describe(_find(experiments, name).defaults)}" if name else text
+    return (
+        f"{text}\n{flags.describe(_find(experiments, name).defaults.chosen(texts))}"
+        if name
+        else text
+    )
 
 
 def _cache_compilations() -> None:

@@ -134,6 +134,21 @@ def animation(
     return png.getvalue()
 
 
+def strips(shares: Mapping[str, np.ndarray], y_label: str) -> bytes:
+    """Each group's shares as points, with equal ones side by side, and a bar at its mean."""
+    png = io.BytesIO()
+    with _drawing(max(5, 1.6 * len(shares)), 3.4, png) as figure:
+        axes = figure.subplots()
+        for x, values in enumerate(shares.values()):
+            for value, count in zip(*np.unique(values, return_counts=True), strict=True):
+                spread = min(0.02 * (count - 1), 0.35) * np.linspace(-1, 1, count)
+                axes.plot(x + spread, np.full(count, 100 * value), ".", color=f"C{x}", alpha=0.7)
+            if len(values):
+                axes.hlines(100 * values.mean(), x - 0.4, x + 0.4, "black")
+        axes.set(xticks=range(len(shares)), xticklabels=list(shares), ylabel=f"{y_label} (%)")
+    return png.getvalue()
+
+
 def loss_curves(losses: Mapping[str, ArrayLike]) -> bytes:
     """Training losses, averaged over at most 200 spans of steps."""
     png = io.BytesIO()

@@ -84,11 +84,18 @@ def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]
         write_csv(folder / f"{name}.csv", table)
     for name, array in findings.arrays.items():
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
+    page = fill_template(
+        "patch3d.core", "report.html.jinja", findings=findings, provenance=provenance
+    )
+    write_text(folder / "report.html", page)
+
+
+def fill_template(package: str, name: str, **values: Any) -> str:
+    """A package's HTML template, with every value escaped."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    template = (resources.files("patch3d.core") / "report.html.jinja").read_text("utf-8")
-    page = environment.from_string(template).render(findings=findings, provenance=provenance)
-    write_text(folder / "report.html", page)
+    template = (resources.files(package) / name).read_text("utf-8")
+    return environment.from_string(template).render(**values)
 
 
 def write_csv(file: Path, table: Table) -> None:
@@ -99,5 +106,6 @@ def write_csv(file: Path, table: Table) -> None:
         return f"'{cell}" if is_formula else cell
 
     rows = itertools.chain([table.header], table.rows)
+    file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
         csv.writer(stream).writerows(map(inert, row) for row in rows)

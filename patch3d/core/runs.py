@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from tqdm.auto import tqdm
 
+from patch3d.core.batching import Arrays, Memo
 from patch3d.core.files import read_json, replacing, write_json
 from patch3d.core.report import Findings, write_report
 from patch3d.core.version import __version__
@@ -25,7 +26,6 @@ _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows
 _LOCK, _STEPS = ".lock", "unfinished_evaluation"
 
 State = TypeVar("State")
-Arrays = dict[str, np.ndarray]
 
 
 def progress_bar(name: str, total: int, unit: str = "", done: int = 0) -> tqdm:
@@ -131,7 +131,7 @@ class Run:
                     chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / (now - began))))
         return state
 
-    def memo(self, work: str) -> Callable[[str, Callable[[], Arrays]], Arrays]:
+    def memo(self, work: str) -> Memo:
         """Keeps the named steps of an evaluation until `forget`, so that it can resume.
 
         `work` must differ between evaluations whose steps differ.

@@ -1,11 +1,12 @@
 """Settings: frozen dataclasses that check themselves, and from which flags derive."""
 
 import dataclasses
+import difflib
 import math
 import numbers
 import os
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -37,6 +38,12 @@ class Rule:
 def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
     """Declares a field of `Settings`; the other arguments are `Rule`'s."""
     return dataclasses.field(default=default, metadata={"rule": Rule(help, *limits, **rule)})
+
+
+def variant(default: "Settings", help: str, kinds: Mapping[str, type["Settings"]]) -> Any:
+    """Declares a group whose class is itself a setting, named as the field is."""
+    rule = Rule(help, choices=tuple(kinds))
+    return dataclasses.field(default=default, metadata={"choice": rule, "kinds": kinds})
 
 
 class Declared(typing.NamedTuple):
@@ -71,9 +78,30 @@ class Settings:
     def _groups(self) -> dict[str, "Settings"]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Settings)}
 
+    def _variants(self) -> list[dataclasses.Field]:
+        return [field for field in dataclasses.fields(self) if "kinds" in field.metadata]
+
+    def chosen(self, values: Mapping[str, Any]) -> Self:
+        """A copy with the variants that `values` names, or gives, and so with their settings."""
+        changes = {name: group.chosen(values) for name, group in self._groups().items()}
+        for field in self._variants():
+            value, kinds = values.get(field.name), field.metadata["kinds"]
+            if isinstance(value, Settings):
+                changes[field.name] = value
+            elif field.name in values:
+                kind = kinds[_checked(self.declared()[field.name]._replace(value=value))]
+                if type(changes[field.name]) is not kind:
+                    changes[field.name] = kind()
+        return dataclasses.replace(self, **changes)
+
     def declared(self) -> dict[str, Declared]:
         """Every setting by name, nested ones included."""
         found = {declared.name: declared for declared in self._own()}
+        for field in self._variants():
+            names = {kind: name for name, kind in field.metadata["kinds"].items()}
+            kind = type(getattr(self, field.name))
+            name = names.get(kind, kind.__name__)
+            found[field.name] = Declared(field.name, str, False, field.metadata["choice"], name)
         for group in self._groups().values():
             found |= group.declared()
         return found
@@ -83,15 +111,31 @@ class Settings:
 
     def updated(self, values: Mapping[str, Any]) -> Self:
         """A copy with `values` set, wherever they are nested."""
+        self = self.chosen(values)
         unknown = values.keys() - self.declared().keys()
         if unknown:
             raise ValueError(
-                f"unknown setting {min(unknown)!r}; the settings are {', '.join(self.declared())}"
+                f"unknown setting {min(unknown)!r}; {hint(min(unknown), self.declared())}"
             )
         changes = {d.name: values[d.name] for d in self._own() if d.name in values}
         for name, group in self._groups().items():
             changes[name] = group.updated({k: values[k] for k in group.declared() if k in values})
         return dataclasses.replace(self, **changes)
+
+
+def hint(word: str, known: Collection[str]) -> str:
+    """The end of an error's message: the nearest known word, or all of them."""
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose among {', '.join(known)}"
+
+
+def listed(text: str, known: Collection[str], what: str) -> list[str]:
+    """The distinct words between commas, each of which must be known."""
+    words = list(dict.fromkeys(word.strip().lower() for word in text.split(",") if word.strip()))
+    for word in words or [text]:
+        if word not in known:
+            raise ValueError(f"there is no {what} {word!r}; {hint(word, known)}")
+    return words
 
 
 def _checked(declared: Declared) -> Any:

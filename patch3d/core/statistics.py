@@ -19,18 +19,34 @@ class Rate(TypedDict):
     high: float
 
 
-def rate(outcomes: ArrayLike) -> Rate:
+def rate(outcomes: ArrayLike, groups: ArrayLike | None = None) -> Rate:
     """The share of true outcomes, with Wilson's interval.
 
     Entries along the first axis are independent units, such as photos. Any
     further axes are repeated trials on one unit, which count for less the more
     they agree (Kish's effective sample size).
+
+    With `groups`, such as each image's scene, the groups are the units instead.
+    They may be few, so their number widens the interval as in Student's t
+    (Korn and Graubard, 1998).
     """
     trials = np.asarray(outcomes, bool)
     if trials.ndim == 0 or trials.size == 0:
         raise ValueError(f"got outcomes of shape {trials.shape}; a rate needs at least one")
-    low, high = interval(trials.reshape(len(trials), -1).mean(1), trials.size)
-    p = float(trials.mean())
+    p, shares = float(trials.mean()), trials.reshape(len(trials), -1).mean(1)
+    if groups is None:
+        low, high = interval(shares, trials.size)
+    else:
+        from scipy.special import stdtrit  # Slow to import.
+
+        _, members = np.unique(groups, return_inverse=True)
+        excess = np.bincount(members, shares - p) / len(shares)
+        n = 1.0
+        if len(excess) > 1:
+            variance = (excess**2).sum() * len(excess) / (len(excess) - 1)
+            n = _effective(p, variance, len(excess), trials.size) if 0 < p < 1 else trials.size
+            n *= (_Z / stdtrit(len(excess) - 1, 0.975)) ** 2
+        low, high = _wilson(p, n)
     return Rate(
         value=p, count=int(trials.sum()), total=trials.size, low=min(low, p), high=max(high, p)
     )
@@ -39,13 +55,19 @@ def rate(outcomes: ArrayLike) -> Rate:
 def interval(shares: np.ndarray, trials: int) -> tuple[float, float]:
     """Wilson's interval for the mean of independent units' shares of `trials` trials in all."""
     units, p = len(shares), float(shares.mean())
-    n = float(units)
-    if trials > units > 1 and 0 < p < 1:
-        variance = shares.var(ddof=1) / units
-        n = float(np.clip(p * (1 - p) / max(variance, 1e-300), units, trials))
+    varied = trials > units > 1 and 0 < p < 1
+    return _wilson(p, _effective(p, shares.var(ddof=1) / units, units, trials) if varied else units)
+
+
+def _effective(p: float, variance: float, least: int, most: int) -> float:
+    """How many independent trials would give a share `p` this variance."""
+    return float(np.clip(p * (1 - p) / max(variance, 1e-300), least, most))
+
+
+def _wilson(p: float, n: float) -> tuple[float, float]:
     centre = (p + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
     spread = _Z * (max(p * (1 - p), 0) / n + _Z**2 / (4 * n**2)) ** 0.5 / (1 + _Z**2 / n)
-    return max(centre - spread, 0.0), min(centre + spread, 1.0)
+    return float(max(centre - spread, 0)), float(min(centre + spread, 1))
 
 
 def format_rate(rate: Rate) -> str:

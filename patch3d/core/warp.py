@@ -23,6 +23,20 @@ def compose(outer: Homography, inner: Homography) -> Homography:
     return (outer[:, :, None] * inner[None]).sum(1)
 
 
+def from_unit_square(corners: Float[Array, "4 2"]) -> Homography:
+    """Maps the unit square's corners, clockwise from (0, 0), to these."""
+    a, b, c, d = (jnp.append(corner, 1) for corner in corners)
+    # In homogeneous coordinates the third corner is the sum of the other three, suitably weighted.
+    at_a, at_b, at_d = ((c * jnp.cross(*pair)).sum() for pair in ((b, d), (d, a), (a, b)))
+    return jnp.stack([at_b * b + at_a * a, at_d * d + at_a * a, -at_a * a], 1) / -at_a
+
+
+def adjugate(matrix: Homography) -> Homography:
+    """The inverse up to scale, which stays finite where the matrix is singular."""
+    a, b, c = matrix.T
+    return jnp.stack([jnp.cross(b, c), jnp.cross(c, a), jnp.cross(a, b)])
+
+
 def _source(matrix: Homography, x: Array, y: Array) -> tuple[Array, Array, Array]:
     """Where (x, y) comes from, and the homogeneous weight, positive in front of the camera."""
     u, v, w = (row[0] * x + row[1] * y + row[2] for row in matrix)

@@ -11,7 +11,7 @@ from patch3d.core.classifier import digest
 from patch3d.core.files import read_json
 from patch3d.core.report import Block, Findings, Table
 from patch3d.core.runs import progress_bar
-from patch3d.core.settings import setting
+from patch3d.core.settings import listed, setting
 from patch3d.experiments import tables_report
 from patch3d.experiments.groups import load_patches, train_groups
 from patch3d.experiments.photo_run import class_list
@@ -49,9 +49,6 @@ class TablesSettings(ScreeningSettings):
         for name in screening if self.given else ():
             if getattr(self, name) != getattr(ScreeningSettings, name):
                 raise ValueError(f"{name} is for screening, which given tiers skip; leave it out")
-        for name in self.study_names:
-            if name not in STUDIES:
-                raise ValueError(f"there is no study {name!r}; choose among {', '.join(STUDIES)}")
 
     @property
     def given(self) -> dict[str, str]:
@@ -59,7 +56,7 @@ class TablesSettings(ScreeningSettings):
 
     @property
     def study_names(self) -> list[str]:
-        return list(dict.fromkeys(name.strip().lower() for name in self.studies.split(",")))
+        return listed(self.studies, STUDIES, "study")
 
 
 class TablesExperiment(ScreeningExperiment):

@@ -16,14 +16,17 @@ class Layers(Protocol[T]):
     def conv(self, x: T, name: str, norm: str, features: int, size: int, stride: int = 1) -> T:
         """Convolution `name`, zero-padded by `size // 2`, then batch norm `norm`."""
 
-    def relu(self, x: T) -> T:
-        """The rectifier."""
+    def depthwise(self, x: T, name: str, norm: str, features: int, size: int, stride: int = 1) -> T:
+        """As `conv`, but each of the `features` channels has a filter of its own."""
+
+    def relu(self, x: T, cap: float | None = None) -> T:
+        """The rectifier, with an upper limit if given."""
 
     def add(self, x: T, y: T) -> T:
         """The sum of a residual branch `x` and its shortcut `y`."""
 
     def max_pool(self, x: T, size: int, stride: int) -> T:
-        """Max pooling, padded by `size // 2`."""
+        """Max pooling, padded by `(size - 1) // 2`."""
 
     def average(self, x: T) -> T:
         """The mean over all positions."""
@@ -33,6 +36,11 @@ class Layers(Protocol[T]):
 
 
 Architecture = Callable[[Layers[Any], Any, int], Any]
+
+# Each stage's features, blocks and first stride.
+MOBILENET_STAGES = (
+    (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
+)  # fmt: skip
 
 
 def _basic(layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
@@ -70,6 +78,39 @@ def resnet(
     return layers.dense(layers.average(x), "fc", num_classes)
 
 
+def mobilenet_v2(layers: Layers[T], x: T, num_classes: int) -> T:
+    """MobileNetV2 (Sandler et al., 2018), without dropout."""
+
+    def unit(operation: Any, x: T, name: str, *shape: int) -> T:
+        return layers.relu(operation(x, f"{name}.0", f"{name}.1", *shape), 6.0)
+
+    x, channels, index = unit(layers.conv, x, "features.0", 32, 3, 2), 32, 0
+    for features, depth, first_stride in MOBILENET_STAGES:
+        for block in range(depth):
+            index, stride = index + 1, first_stride if block == 0 else 1
+            name, expands = f"features.{index}.conv", int(index > 1)
+            hidden = channels * (6 if expands else 1)
+            y = unit(layers.conv, x, f"{name}.0", hidden, 1) if expands else x
+            y = unit(layers.depthwise, y, f"{name}.{expands}", hidden, 3, stride)
+            y = layers.conv(y, f"{name}.{expands + 1}", f"{name}.{expands + 2}", features, 1)
+            x, channels = layers.add(y, x) if block else y, features
+    x = unit(layers.conv, x, "features.18", 1280, 1)
+    return layers.dense(layers.average(x), "classifier.1", num_classes)
+
+
+def vgg16(layers: Layers[T], x: T, num_classes: int) -> T:
+    """VGG-16 (Simonyan and Zisserman, 2015) with batch norm, and without dropout."""
+    index = 0
+    for features, depth in [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]:
+        for _ in range(depth):
+            x = layers.conv(x, f"features.{index}", f"features.{index + 1}", features, 3)
+            x, index = layers.relu(x), index + 3
+        x, index = layers.max_pool(x, 2, 2), index + 1
+    for name in ("classifier.0", "classifier.3"):
+        x = layers.relu(layers.dense(x, name, 4096))
+    return layers.dense(x, "classifier.6", num_classes)
+
+
 def small_cnn(layers: Layers[T], x: T, num_classes: int) -> T:
     """Three strided convolutions and a hidden layer: trains adversarially on a CPU."""
     for index, shape in enumerate([(32, 7, 4), (64, 3, 2), (128, 3, 2)], start=1):
@@ -80,5 +121,7 @@ def small_cnn(layers: Layers[T], x: T, num_classes: int) -> T:
 ARCHITECTURES: dict[str, Architecture] = {
     "resnet18": partial(resnet, branch=_basic, depths=(2, 2, 2, 2), width=64),
     "resnet50": partial(resnet, branch=_bottleneck, depths=(3, 4, 6, 3), width=256),
+    "mobilenet_v2": mobilenet_v2,
+    "vgg16_bn": vgg16,
     "small_cnn": small_cnn,
 }

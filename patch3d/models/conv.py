@@ -38,6 +38,24 @@ def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     )
 
 
+@partial(jax.jit, static_argnames=("stride", "padding"))
+def depthwise(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    """As `conv`, with one filter for each channel: shifted sums, which fuse on every device."""
+    size = kernel.shape[0]
+    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[1:3])
+    taps = _taps(x, size, stride, padding, rows, cols)
+    return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(size**2, -1)))
+
+
+def _taps(x: Maps, size: int, stride: int, padding: int, rows: int, cols: int) -> list[Maps]:
+    """What each tap of a kernel reads, in row-major order."""
+    x = pad_to(x, padding, (rows - 1) * stride + size, (cols - 1) * stride + size)
+    return [
+        x[:, i : i + (rows - 1) * stride + 1 : stride, j : j + (cols - 1) * stride + 1 : stride]
+        for i, j in itertools.product(range(size), repeat=2)
+    ]
+
+
 def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     size, _, channels, _ = kernel.shape
     rows, cols = (output_size(length, size, stride, padding) for length in x.shape[1:3])
@@ -78,11 +96,7 @@ def _unfolded(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, col
         flat = kernel.reshape(1, *kernel.shape[:2], -1)
         flat = _space_to_depth(pad_to(flat, 0, size * stride, size * stride), stride)
         kernel, stride, padding = flat.reshape(size, size, -1, kernel.shape[-1]), 1, 0
-    x = pad_to(x, padding, (rows - 1) * stride + size, (cols - 1) * stride + size)
-    taps = [
-        x[:, i : i + (rows - 1) * stride + 1 : stride, j : j + (cols - 1) * stride + 1 : stride]
-        for i, j in itertools.product(range(size), repeat=2)
-    ]
+    taps = _taps(x, size, stride, padding, rows, cols)
     return _dot(jnp.concatenate(taps, -1), kernel.reshape(-1, kernel.shape[-1]))
 
 

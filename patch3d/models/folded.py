@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from patch3d.models.architectures import Architecture
-from patch3d.models.conv import conv
+from patch3d.models.conv import conv, depthwise
 from patch3d.models.pool import max_pool
 
 NORM_EPSILON = 1e-5
@@ -32,14 +32,20 @@ class Folded:
         kernel, bias = self.weights[name]
         return conv(x, kernel, stride, size // 2) + bias
 
-    def relu(self, x: Array) -> Array:
-        return jax.nn.relu(x)
+    def depthwise(
+        self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
+    ) -> Array:
+        kernel, bias = self.weights[name]
+        return depthwise(x, kernel, stride, size // 2) + bias
+
+    def relu(self, x: Array, cap: float | None = None) -> Array:
+        return jax.nn.relu(x) if cap is None else jnp.where(x < cap, jax.nn.relu(x), cap)
 
     def add(self, x: Array, y: Array) -> Array:
         return x + y
 
     def max_pool(self, x: Array, size: int, stride: int) -> Array:
-        return max_pool(x, size, stride, size // 2)
+        return max_pool(x, size, stride, (size - 1) // 2)
 
     def average(self, x: Array) -> Array:
         return x.mean((1, 2))
@@ -70,6 +76,7 @@ class _Folder:
     def _weightless(self, *args: Any, **kwargs: Any) -> None:
         return None
 
+    depthwise = conv
     relu = add = max_pool = average = _weightless
 
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from patch3d.models.conv import conv
+from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import NORM_EPSILON, Folded, Variables
 from patch3d.models.network import ModelSpec
 
@@ -14,12 +14,14 @@ class _Conv(nn.Module):
     features: int
     size: int
     stride: int
+    per_channel: bool
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         he_fan_out = nn.initializers.variance_scaling(2.0, "fan_out", "normal")  # torchvision's
-        shape = (self.size, self.size, x.shape[-1], self.features)
-        return conv(x, self.param("kernel", he_fan_out, shape), self.stride, self.size // 2)
+        apply, inputs = (depthwise, 1) if self.per_channel else (conv, x.shape[-1])
+        kernel = self.param("kernel", he_fan_out, (self.size, self.size, inputs, self.features))
+        return apply(x, kernel, self.stride, self.size // 2)
 
 
 class _Trainable(Folded):
@@ -32,7 +34,14 @@ class _Trainable(Folded):
     def conv(
         self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Array:
-        x = _Conv(features, size, stride, name=name)(x)
+        return self._normalize(_Conv(features, size, stride, False, name=name)(x), norm)
+
+    def depthwise(
+        self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
+    ) -> Array:
+        return self._normalize(_Conv(features, size, stride, True, name=name)(x), norm)
+
+    def _normalize(self, x: Array, norm: str) -> Array:
         return nn.BatchNorm(not self.training, momentum=0.9, epsilon=NORM_EPSILON, name=norm)(x)
 
     def dense(self, x: Array, name: str, features: int) -> Array:

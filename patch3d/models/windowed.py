@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from patch3d.core.windows import crop, paste
-from patch3d.models.conv import conv
+from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import Folded, Weights
 from patch3d.models.pool import max_pool
 
@@ -32,8 +32,11 @@ class Recording(Folded):
     def conv(self, *args: Any, **kwargs: Any) -> Array:
         return self._keep(super().conv(*args, **kwargs))
 
-    def relu(self, x: Array) -> Array:
-        return self._keep(super().relu(x))
+    def depthwise(self, *args: Any, **kwargs: Any) -> Array:
+        return self._keep(super().depthwise(*args, **kwargs))
+
+    def relu(self, x: Array, cap: float | None = None) -> Array:
+        return self._keep(super().relu(x, cap))
 
     def add(self, x: Array, y: Array) -> Array:
         return self._keep(super().add(x, y))
@@ -83,16 +86,26 @@ class Windowed:
     def conv(
         self, x: Window, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Window:
+        return self._filter(conv, x, name, size, stride)
+
+    def depthwise(
+        self, x: Window, name: str, norm: str, features: int, size: int, stride: int = 1
+    ) -> Window:
+        return self._filter(depthwise, x, name, size, stride)
+
+    def _filter(
+        self, by: Callable[..., Array], x: Window, name: str, size: int, stride: int
+    ) -> Window:
         kernel, bias = self.weights[name]
-        return self._slide(x, size, stride, 0.0, lambda y, pad: conv(y, kernel, stride, pad) + bias)
+        return self._slide(x, size, stride, 0.0, lambda y, pad: by(y, kernel, stride, pad) + bias)
 
     def max_pool(self, x: Window, size: int, stride: int) -> Window:
         return self._slide(x, size, stride, -jnp.inf, lambda y, pad: max_pool(y, size, stride, pad))
 
-    def relu(self, x: Window | Array) -> Window | Array:
+    def relu(self, x: Window | Array, cap: float | None = None) -> Window | Array:
         if not isinstance(x, Window):
-            return jax.nn.relu(x)
-        return self._window(jax.nn.relu(x.values), x.offsets, next(self.maps))
+            return Folded(self.weights).relu(x, cap)
+        return self._window(Folded(self.weights).relu(x.values, cap), x.offsets, next(self.maps))
 
     def add(self, x: Window, y: Window) -> Window:
         # The branch sees at least what its shortcut sees, so every change lies in its window.
@@ -131,7 +144,7 @@ class Windowed:
         self, x: Window, size: int, stride: int, fill: float, apply: Callable[[Array, int], Array]
     ) -> Window:
         """Applies a sliding operation to the outputs whose receptive field meets the window."""
-        recorded, pad = next(self.maps), size // 2
+        recorded, pad = next(self.maps), (size - 1) // 2
         if size == stride == 1:
             return self._window(apply(x.values, 0), x.offsets, recorded)
         full = recorded.shape[1:3]

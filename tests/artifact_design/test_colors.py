@@ -1,27 +1,30 @@
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import artifact_design as ad
-from artifact_design.attacks.apgd import APGD
-from artifact_design.attacks.norms import Linf
-from artifact_design.colors import color_gradient
+from artifact_design.colors import color_gradient, edge_colors
 from artifact_design.synthesis import Synthesizer
 
-TOY = {"architecture": "small_cnn", "batch_size": 32, "attack_steps": 1}
+TOY = {"architecture": "small_cnn", "batch_size": 4, "attack_steps": 1}
 
 
 def test_the_colour_gradient_points_away_from_what_the_model_wants(key, redness):
     synthesizer = Synthesizer.create(ad.load_standard()).with_colors(jnp.full((7, 3), 0.5))
-    labels, attack = jnp.array([0, 0, 1, 1]), APGD(Linf(2 / 255), steps=2)
-    gradient = jax.jit(color_gradient)(key, synthesizer, redness, attack, labels)
+    labels, defense = jnp.array([0, 0, 1, 1]), ad.PGDDefense(epsilon=2 / 255)
+    gradient = jax.jit(color_gradient, static_argnums=(4, 5))(
+        key, synthesizer, redness, labels, defense, 2
+    )
     assert np.sign(gradient).tolist() == [[1, -1, -1], [-1, 1, 1], *[[0, 0, 0]] * 5]
 
 
 def test_algorithm_1_steps_one_class_in_each_iteration(key):
     search = {"color_iterations": 9, "color_step": 0.1, "color_images": 2, "color_attack_steps": 1}
     result = ad.optimize_colors(
-        key, ad.load_standard(), steps=19, color_start="grey", **TOY, **search
+        key, ad.load_standard(), steps=19, color_start="grey", color_classes="one", **TOY, **search
     )
     np.testing.assert_array_equal(result.history[0], 0.5)
     expected = 0.1 * np.eye(7)[np.arange(9) % 7, :, None] * np.ones(3)
@@ -29,10 +32,24 @@ def test_algorithm_1_steps_one_class_in_each_iteration(key):
     np.testing.assert_array_equal(result.standard.colors, result.history[-1])
 
 
-def test_training_learns_to_tell_the_signs_apart(key):
+def test_only_the_chosen_classes_change_and_stickers_can_be_the_threat(key):
     standard = ad.load_standard()
-    state = ad.train_classifier(key, standard, steps=200, epsilon=1 / 255, **TOY)
-    images, labels = jax.jit(lambda s: s.batch(jax.random.key(1), 128))(
-        Synthesizer.create(standard)
-    )
-    assert (state.classifier(images).argmax(1) == labels).mean() > 0.6  # Shape alone gives 2/7.
+    physical = {"defense": "doa", "training_candidates": 1, "color_attack_steps": 1}
+    search = {"color_iterations": 3, "color_images": 1, "optimized_classes": "cyclists, 2"}
+    result = ad.optimize_colors(key, standard, steps=3, **TOY, **physical, **search)
+    changed = np.isin(range(7), [2, 6])
+    assert result.standard.solid.tolist() == changed.tolist()
+    assert (np.diff(result.history, axis=0) != 0).any((0, 2)).tolist() == changed.tolist()
+    np.testing.assert_array_equal(result.standard.artwork()[0], standard.artwork()[0])
+
+
+def test_the_papers_settings_give_its_300_and_100_epochs():
+    size = Synthesizer.create(ad.load_standard()).epoch_size
+    for threat, epochs in [("digital", 300), ("physical", 100)]:
+        training = ad.ColorConfig().updated(ad.ALGORITHM_1[threat]).in_steps(size).training
+        assert training.steps * training.batch_size / 15_225 == pytest.approx(epochs, rel=0.01)
+
+
+def test_edge_colours_are_the_cubes_corners_without_white(key):
+    corners = {tuple(color) for color in edge_colors(key, 7).tolist()}
+    assert corners == set(itertools.product((0, 1), repeat=3)) - {(1, 1, 1)}

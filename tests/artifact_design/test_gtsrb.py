@@ -50,3 +50,13 @@ def test_both_real_layouts_give_the_published_images(data, layout):
         ids = np.array([9, 10, 16, 23, 25, 28, 29])
         np.testing.assert_array_equal(ids[photos.labels], published["labels"][rows])
     assert len(rows) == 21
+
+
+def test_both_real_layouts_give_the_same_training_photos(data):
+    official, kaggle = (
+        ad.load_gtsrb(data / f"gtsrb/{name}_layout_sample", ad.load_standard(), split="train")
+        for name in ("official", "kaggle")
+    )
+    pairs = [set(zip(map(bytes, p.pixels), p.labels, strict=True)) for p in (official, kaggle)]
+    assert pairs[0] == pairs[1]
+    assert len(pairs[0]) == 21

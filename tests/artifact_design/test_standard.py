@@ -1,10 +1,15 @@
+import base64
+import csv
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import artifact_design as ad
+from artifact_design.drawings import Drawing
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 10 10">{}</svg>'
+NESTED = base64.b64encode(SVG.format('<image href="dot.png"/>').encode()).decode()
 TOML = """
 [[signs]]
 name = "left"
@@ -55,6 +60,20 @@ def test_a_saved_standard_loads_exactly_after_it_is_moved(tmp_path):
     assert [sign.gtsrb_class for sign in loaded.signs] == [9, 10, 16, 23, 25, 28, 29]
 
 
+def test_the_saved_artwork_and_colour_table_show_the_standard(file, tmp_path):
+    file.write_text(TOML.replace('"dot"', '"=<dot>"'))
+    standard = ad.load_standard(file).with_colors([[0.2, 0.6, 0.4], [0, 0, 1]])
+    ad.save_standard(tmp_path / "out", standard)
+    rows = list(csv.DictReader((tmp_path / "out/colors.csv").read_text().splitlines()))
+    assert [(row["name"], row["color"]) for row in rows] == [
+        ("left", "#339966"),
+        ("'=<dot>", "#0000ff"),
+    ]
+    for row, expected in zip(rows, standard.artwork(), strict=True):
+        drawn = Drawing.read(tmp_path / "out" / row["artwork"]).pixels[..., :3]
+        assert np.abs(drawn - expected).mean() < 0.005
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -80,6 +99,7 @@ def test_a_faulty_file_names_its_cause(file, old, new, message):
     ("body", "message"),
     [
         ('<image href="dot.png" width="9" height="9"/>', "refers to 'dot.png'"),
+        (f'<image href="data:image/svg+xml;base64,{NESTED}"/>', "refers to 'dot.png'"),
         ("<text>A</text>", "convert it to paths"),
         ("", "empty"),
         ("<rect", "left.svg"),

@@ -64,8 +64,8 @@ def test_the_data_set_has_the_papers_split_and_held_out_scenes(key):
         assert split.images.shape == (size, 48, 48, 3)
         assert np.bincount(split.labels).tolist() == [size // 7] * 7
         assert 0 <= split.images.min() < split.images.max() <= 1
-    assert set(data.train.scenes) == set(data.validation.scenes) == {0, 1, 2, 3, 4}
-    assert set(data.test.scenes) == {5, 6}
+    assert set(data.train.scenes) == set(data.validation.scenes) == {*range(5), *range(7, 12)}
+    assert set(data.test.scenes) == {5, 6, 12, 13}
     assert len({image.tobytes() for split in data for image in split.images}) == 22_050
 
 

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from patch3d import Camera, Pose, PoseRange, project_corners, render_patch
+from patch3d import Camera, Conditions, Pose, PoseRange, project_corners, render_patch
 from patch3d.core.warp import project, resample
-from patch3d.optimize import training_window
-from patch3d.render import patch_extents, window_shape
+from patch3d.core.windows import paste
+from patch3d.patch_file import outline
+from patch3d.render import Rig, patch_extents
 
 angles = st.floats(-75, 75)
 poses = st.builds(
@@ -108,12 +109,58 @@ def test_a_patch_out_of_view_changes_nothing_and_has_a_finite_gradient(photos, p
     assert (jax.grad(lambda patch: render_patch(patch, image, pose).sum())(patch) == 0).all()
 
 
-@given(angles, angles, st.floats(0, 180), st.floats(1.6, 12), st.floats(30, 110))
-def test_the_training_window_holds_every_pose_of_its_range(yaw, pitch, roll, near, fov_deg):
+@given(
+    angles,
+    angles,
+    st.floats(0, 180),
+    st.floats(1.6, 12),
+    st.floats(30, 110),
+    st.sampled_from(["ahead", "patch"]),
+)
+def test_the_training_window_holds_every_pose_of_its_range(yaw, pitch, roll, near, fov_deg, aim):
     yaws, pitches = (tuple(sorted((angle, -20.0))) for angle in (yaw, pitch))
     ranges = PoseRange(yaws, pitches, (-roll, roll), z=(near, near + 3))
-    view = (Camera(fov_deg), 2.0, (224, 200))
+    view = (Camera(fov_deg, aim), 2.0, (224, 200))
     drawn = patch_extents(ranges.sample(jax.random.key(0), (4000,), *view), *view)
-    assert np.all(
-        np.array(training_window(ranges, *view)) >= window_shape(np.max(drawn, 0), view[2])
+    rig = Rig(view[0])
+    assert np.all(ranges.window(rig, view[2]) >= rig.needed_pixels(np.max(drawn, 0), view[2]))
+
+
+@given(poses)
+def test_a_following_camera_sees_what_a_turned_pinhole_sees(pose):
+    centre = np.array([pose.x, pose.y, pose.z])
+    pan, tilt = np.arctan2(pose.x, pose.z), -np.arctan2(pose.y, np.hypot(pose.x, pose.z))
+    corners = rotation(pose).apply([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) + centre
+    points = Rotation.from_euler("YX", [pan, tilt]).inv().apply(corners)
+    expected = 112 + points[:, :2] / points[:, 2:] * 112 / np.tan(np.radians(30))
+    got = project_corners(pose, Camera(aim="patch"), 2.0, (224, 224))
+    np.testing.assert_allclose(got, expected, atol=0.01)
+
+
+def test_a_round_patch_covers_a_disc_and_its_clear_texels_show_nothing():
+    opacity = outline("round", 64)[..., None]
+    patch = np.dstack([np.ones_like(opacity), opacity == 0, 0 * opacity, opacity])
+    drawn = render_patch(patch, np.zeros((224, 224, 3), "f"), Pose()).sum((0, 1))
+    radius = 112 / np.tan(np.radians(30)) / 7
+    np.testing.assert_allclose(drawn, [np.pi * radius**2, 0, 0], rtol=2e-3)
+
+
+@pytest.mark.parametrize("pose", [Pose(20.0, x=1.0), Pose(x=-3.6, y=3.4)])
+def test_conditions_in_a_window_equal_scipys_on_the_whole_picture(key, photos, pose):
+    conditions = Conditions((0.6, 0.9), (0.5, 0.5), 0.2, (1.3, 1.3), (0.02, 0.02))
+    rig, patch, image = Rig(conditions=conditions), photos(8, 8)[0], photos(64, 64)[1]
+    backdrops, first = rig.backdrops(key, image[None], np.arange(1)), np.zeros(1, int)
+    window, offset = jax.jit(rig.draw, static_argnums=4)(
+        patch, backdrops, first, jax.tree.map(np.atleast_1d, pose), (32, 32)
     )
+
+    def seen(picture):
+        def blur(x):
+            return ndimage.gaussian_filter(x, 1.3, mode="constant", radius=4, axes=(0, 1))
+
+        return blur(picture * backdrops.shots.gain[0]) / blur(np.ones_like(picture))
+
+    noise = backdrops.exposed[0] - seen(image)
+    assert noise.std() == pytest.approx(0.02, rel=0.05)
+    expected = np.clip(seen(render_patch(patch / 2, image, pose)) + noise, 0, 1)
+    np.testing.assert_allclose(paste(backdrops.seen, window, offset)[0], expected, atol=1e-4)

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import patch3d
-from patch3d import Camera, PoseGrid, PoseRange, Sweep, sweep
-from patch3d.optimize import PatchConfig, PatchTrainer
+from patch3d import Camera, PoseGrid, PoseRange, Sweep, sweep, trials
 
 GREY = np.full((3, 32, 32, 3), 0.5, np.float32)
 RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
@@ -15,8 +14,8 @@ RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
 def test_a_sweep_predicts_what_rendering_and_classifying_predict(
     key, small_model, photos, monkeypatch
 ):
-    monkeypatch.setattr(sweep, "default_batch_size", lambda shape: 4)
-    monkeypatch.setattr(sweep, "_BATCHES_PER_WINDOW", 0)  # Each window size gets its own pass.
+    monkeypatch.setattr(trials, "default_batch_size", lambda shape: 4)
+    monkeypatch.setattr(trials, "_BATCHES_PER_WINDOW", 1)  # Each window size gets its own pass.
     network, images, patch = (
         patch3d.load_classifier(small_model),
         photos(48, 48)[:5],
@@ -28,7 +27,7 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
     expected = network(draw(patch, images, poses).reshape(-1, 48, 48, 3)).argmax(1).reshape(5, 7, 3)
     assert (expected != network(images).argmax(1)[:, None, None]).any()
     for classifier in (network, patch3d.Classifier.from_function(network.forward, 5)):
-        got = patch3d.sweep_poses(key, classifier, patch, images, 1, grid)
+        _, got = patch3d.sweep_patches(key, classifier, [1 - patch, patch], images, [0, 1], grid)
         np.testing.assert_array_equal(got.predictions, expected)
         np.testing.assert_allclose(got.success, (np.asarray(expected) == 1).mean(0))
 
@@ -71,25 +70,39 @@ def test_mast_weighs_poses_by_their_spacing_and_averages_targets():
     )
 
 
-def test_optimisation_finds_the_known_best_patch(key, redness):
-    poses = PoseRange(yaw_deg=(-40, 40), roll_deg=(-180, 180))
-    state = patch3d.optimize_patch(
-        key, redness, GREY, "red", poses, steps=60, batch_size=67, resolution=4
-    )
-    np.testing.assert_allclose(state.patch, RED, atol=1e-6)
-    assert state.losses[0] == pytest.approx(np.log1p(np.exp(2)), rel=1e-4)
+def test_reach_is_where_success_crosses_the_level_around_its_peak():
+    hits = np.array([4, 0, 1, 3, 4, 4, 2])
+    found = Sweep(PoseGrid(z=np.arange(1, 8)), 1, np.arange(4)[:, None] < hits)
+    assert patch3d.reach(found) == (3.5, 7)
+    assert patch3d.reach(found, 0.875) == (4.5, 6.25)
+    assert patch3d.reach(Sweep(found.grid, 2, found.predictions)) is None
 
 
-def test_advancing_in_chunks_changes_nothing(key, small_model, photos):
-    config = PatchConfig(steps=5, batch_size=4, resolution=8)
-    classifier = patch3d.load_classifier(small_model)
-    trainer = PatchTrainer(key, classifier, photos(48, 48), 2, PoseRange(), Camera(), config)
-    whole, parts = (
-        trainer.advance(trainer.start(), 5),
-        trainer.advance(trainer.advance(trainer.start(), 2), 3),
-    )
-    np.testing.assert_array_equal(whole.patch, parts.patch)
-    assert whole.patch.std() > 0.05
+def test_the_mast_interval_covers_the_true_score_when_photos_differ():
+    rng, grid, covered = np.random.default_rng(0), PoseGrid(yaw_deg=np.arange(20)), 0
+    for _ in range(300):
+        ease = rng.beta(1.2, 0.8, (40, 1))
+        low, high = patch3d.mast_interval(Sweep(grid, 1, rng.random((40, 20)) < ease))
+        covered += low <= 0.6 <= high
+    assert 275 <= covered <= 295
+
+
+def test_a_drive_past_loses_the_patch_where_it_leaves_the_frame(key, redness):
+    # A patch of side 2, 4 to the right, has left a 60 degree frame at z = 3 / tan 30 = 5.2.
+    grid = patch3d.DrivePast(drive_start=14, drive_end=5, drive_offset=4).grid(4)
+    ahead = patch3d.sweep_poses(key, redness, RED, GREY, "red", grid)
+    assert (grid.z.tolist(), ahead.success.tolist()) == ([5, 8, 11, 14], [0, 1, 1, 0])
+
+
+def test_the_worst_pose_is_the_farthest_and_most_slanted(key, redness):
+    poses = PoseRange(yaw_deg=(-10, 60), x=0, y=0, z=(5, 10))
+    worst = patch3d.worst_poses(key, redness, RED, GREY, "red", poses)
+    assert (worst.poses.yaw_deg > 56).all()
+    assert (worst.poses.z > 9.7).all()
+    assert not worst.success.any()
+    pose = jax.tree.map(lambda field: field[0], worst.poses)
+    ((other, red),) = redness(patch3d.render_patch(RED, GREY[0], pose)[None])
+    assert worst.margins[0] == pytest.approx(red - other, abs=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +113,8 @@ def test_advancing_in_chunks_changes_nothing(key, small_model, photos):
         (lambda: PoseGrid(yaw_deg=[0, 0]), "increasing"),
         (lambda: PoseGrid(z=[0, 1]), "positive"),
         (lambda: PoseGrid(*[np.arange(101)] * 3), "limit"),
+        (lambda: patch3d.DrivePast(drive_start=3), "starts farther"),
+        (lambda: patch3d.DrivePast(drive_start=9).poses(PoseRange(z=3)), "leave them out"),
         (lambda: Camera(fov_deg=180), "fov_deg is 180"),
     ],
 )

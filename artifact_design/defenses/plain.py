@@ -1,0 +1,29 @@
+"""Ordinary training, as the baseline among the defences."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from artifact_design.attacks.base import Example
+from artifact_design.defenses.base import Batch, Defense, cross_entropy_on
+from patch3d.core.classifier import Classifier
+from patch3d.models.folded import Variables
+from patch3d.models.network import ModelSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainTraining(Defense):
+    """It has no attacker, so validation and the colour search use clean images."""
+
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
+        return cross_entropy_on(spec, variables, batch.images, batch.labels)
+
+    def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        return examples.image
+
+    def worst_case(
+        self, classifier: Classifier, examples: Example, steps: int
+    ) -> tuple[Array, Array]:
+        return examples.image, jnp.ones_like(examples.image, bool)

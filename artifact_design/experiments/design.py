@@ -1,0 +1,223 @@
+"""The design paper's comparisons over seeds: RQ1 to RQ5, and DAJAT on both standards."""
+
+import dataclasses
+import itertools
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from artifact_design.colors import ColorConfig, edge_colors
+from artifact_design.defenses.dajat import DAJATDefense
+from artifact_design.experiments import assessment_report, design_report, standards_report
+from artifact_design.experiments.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments.design_report import ARMS, Cell, Scored
+from artifact_design.experiments.standard_run import (
+    DESIGNING,
+    StandardExperiment,
+    StandardSettings,
+    key_for,
+    test_images_setting,
+)
+from artifact_design.pictogram_pool import load_pool
+from artifact_design.pictograms import (
+    PictogramConfig,
+    apply_rounds,
+    greedy_search,
+    judge_by_training,
+)
+from artifact_design.standard import Standard
+from artifact_design.standard_file import load_standard
+from artifact_design.training import TrainConfig
+from patch3d.core.classifier import digest
+from patch3d.core.files import read_json, write_bytes, write_json
+from patch3d.core.report import Figure, Findings
+from patch3d.core.runs import Run
+from patch3d.core.settings import Numbers, listed, setting
+from patch3d.models.architectures import ARCHITECTURES
+
+_POOL = "pictogram_search.png"
+_AFTER_SEARCH = {"retrained", "dajat_optimized"}
+
+
+@dataclasses.dataclass(frozen=True)
+class DesignSettings(StandardSettings):
+    arms: str = setting("original,optimized", f"What to compare: any of {', '.join(ARMS)}.")
+    seeds: int = setting(3, "Runs of each, from --seed upwards.", 1, 100)
+    counts: Numbers | None = setting(None, "How many classes to change. Left out, all.", 1, 10**4)
+    other_architectures: str | None = setting(None, "Further networks to repeat it all with.")
+    pictograms: str | None = setting(
+        None, "To search pictograms first: icons, or a folder with one for each class.", path=True
+    )
+    dajat_steps: int = setting(23_789, "Steps of 128 images for the DAJAT arms.", 1, 10**7)
+    test_images: int = test_images_setting()
+    assessment: AssessmentSettings = AssessmentSettings()
+    pictogram_search: PictogramConfig = PictogramConfig()
+    search: ColorConfig = ColorConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        arms = set(self.arm_names)
+        if not self.pictograms and (
+            "pictograms" in arms or self.pictogram_search != PictogramConfig()
+        ):
+            raise ValueError(
+                "pictograms is missing; give icons or a folder, for the pictogram search"
+            )
+        if arms & _AFTER_SEARCH and "optimized" not in arms:
+            raise ValueError(f"the arm {min(arms & _AFTER_SEARCH)} needs the arm optimized; add it")
+        self.architectures  # noqa: B018
+
+    @property
+    def arm_names(self) -> list[str]:
+        return sorted(listed(self.arms, ARMS, "arm"), key=list(ARMS).index)
+
+    @property
+    def architectures(self) -> list[str]:
+        names = f"{self.search.training.architecture},{self.other_architectures or ''}"
+        return listed(names, ARCHITECTURES, "architecture")
+
+
+class DesignExperiment(StandardExperiment):
+    name = "design"
+    defaults = DesignSettings()
+
+    def __init__(self, settings: DesignSettings, run: Run) -> None:
+        super().__init__(settings, run)
+        self.settings = s = settings
+        self.assess = Assessment(s.assessment, run, self.standard.class_names, self.size)
+        self.classes = self.standard.classes(s.search.optimized_classes)
+        counts = sorted(set(s.counts or [len(self.classes)]))
+        if counts[-1] > len(self.classes) or any(count % 1 for count in counts):
+            raise ValueError(f"counts is {s.counts}; give whole numbers up to {len(self.classes)}")
+        self.cells = [
+            Cell(architecture, arm, int(count))
+            for architecture, arm in itertools.product(s.architectures, s.arm_names)
+            for count in ([0] if arm.endswith("original") else counts)
+        ]
+        if s.pictograms and not run.finished:
+            pool = load_pool(self.standard, s.pictograms)
+            self.pool = {label: pool[label] for label in pool if label in self.classes}
+            self.inputs["pictograms_sha256"] = digest(
+                [d.pixels for p in self.pool.values() for d in p]
+            )
+
+    def train(self) -> None:
+        s, config, rounds = self.settings, self.in_steps(self.settings.search), []
+        self.save_standard("original", self.standard)
+        if s.pictograms:
+            order_key, train_key = jax.random.split(key_for(s.seed, DESIGNING))
+            storage = (self.run.train, self.run.memo("search"))
+            judge = judge_by_training(
+                train_key, self.scenes, s.pictogram_search, config.training, *storage
+            )
+            rounds = greedy_search(
+                order_key, self.standard, self.pool, s.pictogram_search, judge
+            ).rounds
+            write_bytes(
+                self.run.folder / _POOL,
+                standards_report.pictogram_search(self.standard, self.pool, rounds),
+            )
+        order = list(dict.fromkeys([*(turn.label for turn in rounds), *self.classes]))
+        for cell, index in itertools.product(self.cells, range(s.seeds)):
+            chosen = order[: cell.count]
+            taken = [turn for turn in rounds if turn.label in chosen]
+            standard = apply_rounds(self.standard, self.pool, taken) if taken else self.standard
+            own = config.updated({"architecture": cell.architecture})
+            self._train(cell, index, standard, chosen, own)
+        write_json(
+            self.run.folder / "training.json",
+            {"order": order, "rounds": [r._asdict() for r in rounds]},
+        )
+
+    def _train(
+        self, cell: Cell, index: int, standard: Standard, chosen: list[int], config: ColorConfig
+    ) -> None:
+        s, name, seed, training = (
+            self.settings,
+            cell.folder(index),
+            self.settings.seed + index,
+            config.training,
+        )
+        if cell.arm in ("optimized", "static"):
+            start = {"color_start": "grey"} if cell.arm == "static" else {}
+            self.search_colors(name, seed, standard, config.updated(start), chosen, True)
+            return
+        key, count = key_for(seed, DESIGNING), len(standard.signs)
+        if cell.arm in _AFTER_SEARCH:
+            standard = load_standard(self.run.folder / cell._replace(arm="optimized").folder(index))
+            seed += s.seeds  # From scratch: neither the search's first weights nor its draws.
+        elif cell.arm == "random_colors":
+            standard = standard.with_colors(jax.random.uniform(key, (count, 3)), chosen)
+        elif cell.arm == "edge_colors":
+            standard = standard.with_colors(edge_colors(key, count), chosen)
+        if cell.arm.startswith("dajat"):
+            attack = s.assessment.attack
+            steps = min(getattr(training.defense, "attack_steps", 5), DAJATDefense.attack_steps)
+            dajat = DAJATDefense(attack.norm, attack.epsilon, steps)
+            recipe = {
+                "steps": s.dajat_steps,
+                "batch_size": min(training.batch_size, 128),
+                "defense": dajat,
+            }
+            training = TrainConfig(
+                cell.architecture, validation_steps=training.validation_steps
+            ).updated(recipe)
+        self.train_model(name, seed, standard, training, True)
+
+    def evaluate(self, folder: Path) -> Findings:
+        s, scored, records, warnings = self.settings, {}, {}, []
+        sections: dict[str, Any] = {}
+        for cell in self.cells:
+            scored[cell] = runs = []
+            for index in range(s.seeds):
+                name = cell.folder(index)
+                assessed = self.attack(self.assess, name, s.seed + index, s.test_images)
+                sections = sections or {
+                    "What the model received": assessment_report.inputs(assessed)
+                }
+                history, robust = self.history(name), assessed.result.robust
+                runs.append(
+                    Scored(
+                        name,
+                        assessed.benign,
+                        robust,
+                        np.asarray(assessed.scenes),
+                        history["validation"],
+                        history["seconds"],
+                    )
+                )
+                records[f"{name}/images"] = assessment_report.records(assessed)
+                warnings += [f"For {name}: {text}" for text in assessed.warnings]
+        last = [
+            cell
+            for cell in self.cells
+            if cell.architecture == s.architectures[0] and cell.arm not in _AFTER_SEARCH
+        ]
+        best = {
+            cell.arm: load_standard(self.run.folder / design_report.best(scored[cell]).folder)
+            for cell in last
+        }
+        sections["The signs, each at its best seed"] = standards_report.signs("signs", best)
+        sections |= design_report.sections(scored, s.assessment.attack)
+        search = read_json(self.run.folder / "training.json")
+        if search["rounds"]:
+            sections["The pictogram search"] = [
+                Figure(
+                    "pictograms",
+                    standards_report.POOL_CAPTION,
+                    (self.run.folder / _POOL).read_bytes(),
+                )
+            ]
+        metrics = design_report.metrics(scored)
+        headline = [found for found in metrics if found["arm"] == "optimized"] or metrics
+        return Findings(
+            title=f"Designs for {self.standard.name}, at {s.assessment.attack.threat()}",
+            metrics={"cells": metrics, **search},
+            summary=design_report.summary(scored),
+            sections=sections,
+            records=records,
+            warnings=warnings,
+            failure=self.assess.failure(headline[-1]["robust"]["mean"], warnings),
+        )

@@ -1,0 +1,209 @@
+"""The comparisons of designs as metrics, tables and the design paper's Figures 6 to 8."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from artifact_design.attacks.suite import AttackConfig
+from artifact_design.experiments.standards_report import INTERVALS
+from patch3d.core import plots
+from patch3d.core.report import Block, Figure, Table
+from patch3d.core.statistics import Rate, rate
+
+ARMS = {
+    "original": "the original standard",
+    "pictograms": "pictograms alone",
+    "random_colors": "random colours",
+    "edge_colors": "edge colours",
+    "optimized": "optimised",
+    "static": "optimised from grey",
+    "retrained": "retrained from scratch",
+    "dajat_original": "DAJAT, original",
+    "dajat_optimized": "DAJAT, optimised",
+}
+_FIGURES = {
+    "Figure 6: against the number of optimised classes": ("optimized", "static"),
+    "Figure 7: training from scratch": ("optimized", "retrained"),
+    "Figure 8: simpler designs": ("optimized", "pictograms", "random_colors", "edge_colors"),
+}
+# The paper's benign and robust percentages, with all classes changed: Table I and Section 6.6.
+_PAPER = {
+    "autoattack": {
+        ("resnet18", "original"): (87.84, 49.25),
+        ("resnet18", "optimized"): (93.47, 74.43),
+        ("mobilenet_v2", "original"): (77.29, 28.09),
+        ("mobilenet_v2", "optimized"): (89.33, 60.58),
+        ("vgg16_bn", "original"): (87.98, 48.55),
+        ("vgg16_bn", "optimized"): (93.34, 73.88),
+        ("resnet18", "dajat_original"): (89.80, 52.67),
+        ("resnet18", "dajat_optimized"): (92.59, 69.26),
+    },
+    "rp2_4": {
+        ("resnet18", "original"): (95.81, 67.53),
+        ("resnet18", "optimized"): (97.11, 83.86),
+        ("mobilenet_v2", "original"): (92.50, 45.28),
+        ("mobilenet_v2", "optimized"): (95.58, 69.86),
+    },
+}
+_PAPER_HOURS = {"autoattack": (1.25, 28.92), "rp2_4": (8.17, 22.83)}  # Training, and the search.
+
+
+class Cell(NamedTuple):
+    architecture: str
+    arm: str
+    count: int  # type: ignore[assignment]
+
+    def folder(self, index: int) -> str:
+        return f"models/{self.architecture}_{self.arm}_{self.count}_run{index}"
+
+
+class Scored(NamedTuple):
+    """One seed's model. `robust` covers the first of the images that `benign` and `scenes` do."""
+
+    folder: str
+    benign: np.ndarray
+    robust: np.ndarray
+    scenes: np.ndarray
+    validation: float
+    seconds: float
+
+
+Results = Mapping[Cell, Sequence[Scored]]
+
+
+def best(runs: Sequence[Scored]) -> Scored:
+    return max(runs, key=lambda run: run.validation)
+
+
+def _pooled(runs: Sequence[Scored], kind: str) -> Rate:
+    outcomes = np.stack([getattr(run, kind) for run in runs], 1)
+    return rate(outcomes, runs[0].scenes[: len(outcomes)])
+
+
+def _spread(values: Sequence[float]) -> dict[str, Any]:
+    deviation = float(np.std(values, ddof=1)) if len(values) > 1 else None
+    return {"mean": float(np.mean(values)), "sd": deviation, "by_seed": list(map(float, values))}
+
+
+def _of_cell(cell: Cell, results: Results) -> dict[str, Any]:
+    runs, found = results[cell], cell._asdict()
+    for kind in ("benign", "robust"):
+        found[kind] = _spread([getattr(run, kind).mean() for run in runs])
+        found[kind] |= {"pooled": _pooled(runs, kind), "best": _pooled([best(runs)], kind)}
+    baseline = Cell(cell.architecture, "dajat_original" if "dajat" in cell.arm else "original", 0)
+    if baseline in results and baseline != cell:
+        pairs = zip(runs, results[baseline], strict=True)
+        found["gain"] = _spread([own.robust.mean() - other.robust.mean() for own, other in pairs])
+    return found | {"best_folder": best(runs).folder}
+
+
+def metrics(results: Results) -> list[dict[str, Any]]:
+    return [_of_cell(cell, results) for cell in results]
+
+
+def _percent(spread: Mapping[str, Any] | None, sign: str = "") -> str:
+    if spread is None:
+        return ""
+    return f"{100 * spread['mean']:{sign}.1f}" + (
+        "" if spread["sd"] is None else f" ± {100 * spread['sd']:.1f}"
+    )
+
+
+def summary(results: Results) -> dict[str, str]:
+    most = max(cell.count for cell in results)
+    return {
+        f"{found['architecture']}, {ARMS[found['arm']]}": f"benign {_percent(found['benign'])}%, "
+        f"robust {_percent(found['robust'])}%"
+        + (f", gain {_percent(found['gain'], '+')} points" if "gain" in found else "")
+        for found in metrics(results)
+        if found["count"] in (0, most)
+    }
+
+
+def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
+    standard = AttackConfig(attacks=attack.attacks)
+    threat, most = attack.attacks if attack == standard else "", max(cell.count for cell in results)
+    rows = []
+    for cell, found in zip(results, metrics(results), strict=True):
+        paper = _PAPER.get(threat, {}).get(cell[:2]) if cell.count in (0, most) else None
+        pooled, top = (
+            found["robust"]["pooled"],
+            [found[kind]["best"]["value"] for kind in ("benign", "robust")],
+        )
+        rows.append(
+            [
+                *(
+                    cell.architecture,
+                    ARMS[cell.arm],
+                    cell.count,
+                    _percent(found["benign"]),
+                    _percent(found["robust"]),
+                ),
+                *(
+                    f"{100 * pooled['low']:.0f} to {100 * pooled['high']:.0f}",
+                    _percent(found.get("gain"), "+"),
+                ),
+                f"{100 * top[0]:.1f} / {100 * top[1]:.1f}",
+                f"{paper[0]:.1f} / {paper[1]:.1f}" if paper else "",
+            ]
+        )
+    header = [
+        "Network",
+        "Design",
+        "Classes",
+        "Benign",
+        "Robust",
+        "95% interval",
+        "Gain",
+        "Best seed",
+        "Paper",
+    ]
+    (runs, *_), hours = results.values(), _PAPER_HOURS.get(threat)
+    found_sections: dict[str, list[Block]] = {
+        "Accuracy: Table I": [
+            f"Percentages, as the mean ± standard deviation over {len(runs)} seed(s): benign on "
+            f"{len(runs[0].benign):,} images, and robust on {len(runs[0].robust):,} of them. The "
+            "best seed is chosen on validation images, as the paper chooses its best of ten; both "
+            f"are given as benign / robust. {INTERVALS}",
+            Table(header, rows),
+        ]
+    }
+    for number, (heading, arms) in enumerate(_FIGURES.items(), start=6):
+        present = [arm for arm in arms if any(cell.arm == arm for cell in results)]
+        if len(present) > (number != 6):
+            found_sections[heading] = [_figure(f"figure{number}", results, present)]
+    times = [
+        [*cell[:1], ARMS[cell.arm], cell.count, f"{np.median([r.seconds for r in own]):,.0f}"]
+        for cell, own in results.items()
+    ]
+    found_sections["Run times"] = [
+        "The median over seeds. A first run includes compiling, and a resumed one "
+        "counts only its last part."
+        + (
+            " On one GPU, the paper took {} hours to train and {} to search.".format(*hours)
+            if hours
+            else ""
+        ),
+        Table([*header[:3], "Seconds"], times),
+    ]
+    return found_sections
+
+
+def _figure(name: str, results: Results, arms: Sequence[str]) -> Figure:
+    def panel(architecture: str, kind: str) -> plots.Panel:
+        curves = {}
+        for arm in arms:
+            cells = [
+                c for c in results if c.architecture == architecture and c.arm in ("original", arm)
+            ]
+            curves[ARMS[arm]] = [c.count for c in cells], [_pooled(results[c], kind) for c in cells]
+        return plots.Panel(curves, f"{architecture}, {kind}")
+
+    architectures = dict.fromkeys(cell.architecture for cell in results)
+    rows = [
+        [panel(architecture, kind) for kind in ("benign", "robust")]
+        for architecture in architectures
+    ]
+    caption = "Means over seeds, with 95% intervals over scenes. At 0 stands the original standard."
+    return Figure(name, caption, plots.rate_curves(rows, "classes changed", "accuracy"))

@@ -1,0 +1,141 @@
+"""Scenes from users' photographs of signs, and keeping scenes beside a model."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from artifact_design.drawings import ink_box
+from artifact_design.scenes import CORNERS, HELD_OUT, IMAGE_SIZE, STYLES, Scenes, generate_scenes
+from artifact_design.standard import Standard
+from patch3d.core.files import write_bytes
+from patch3d.core.images import open_image
+from patch3d.core.tables import Row, read_table
+from patch3d.core.warp import from_unit_square
+
+MAX_SCENES = 500  # Of each shape.
+_FILL = 0.75  # The sign's share of the crop's side, as in GTSRB.
+_COVER = 1.04  # The new sign is this much larger than the old, to hide its edge.
+_SEED = 0  # The built-in scenes are part of the data set, so they are the same in every run.
+_SAVED = "scenes.safetensors"
+
+
+def load_scenes(source: str | Path, standard: Standard) -> Scenes:
+    """The built-in `paper` or `street` scenes, a CSV of signs in photos, or a model's folder.
+
+    Each photographed sign is painted over with the standard's, in that sign's light. The
+    CSV has `file`, then a box `x1,y1,x2,y2` or corners `x1,y1` to `x4,y4`, and `blank`.
+    """
+    if source in STYLES:
+        return generate_scenes(jax.random.key(_SEED), len(standard.distinct_blanks), style=source)
+    path = Path(source).expanduser()
+    if (path / _SAVED).is_file():
+        return Scenes(**jax.tree.map(jnp.asarray, safetensors.numpy.load_file(path / _SAVED)))
+    if (path / "standard.toml").is_file():
+        return load_scenes("paper", standard)
+    if not path.is_file():
+        raise ValueError(f"there is no file {str(path)!r}; give a CSV of scenes, paper or street")
+    groups = _by_blank(list(read_table(path, "file")), standard)
+    for blank, rows in zip(standard.distinct_blanks, groups, strict=True):
+        if not HELD_OUT < len(rows) <= MAX_SCENES:
+            raise ValueError(
+                f"{path} has {len(rows)} usable scenes for the blank {Path(blank.name).stem!r}; "
+                f"give from {HELD_OUT + 1} to {MAX_SCENES}, the last two from photos of their own"
+            )
+    count = min(map(len, groups))
+    scenes = [
+        [
+            _scene(path.parent, row, blank.pixels)
+            for row in rows[: count - HELD_OUT] + rows[-HELD_OUT:]
+        ]
+        for blank, rows in zip(standard.distinct_blanks, groups, strict=True)
+    ]
+    fields = [[[scene[field] for scene in row] for row in scenes] for field in range(5)]
+    return Scenes(*(jnp.asarray(np.array(field, np.float32)) for field in fields))
+
+
+def save_scenes(folder: Path, scenes: Scenes) -> None:
+    arrays = {
+        f.name: np.ascontiguousarray(getattr(scenes, f.name)) for f in dataclasses.fields(scenes)
+    }
+    write_bytes(folder / _SAVED, safetensors.numpy.save(arrays))
+
+
+def _by_blank(rows: list[Row], standard: Standard) -> list[list[Row]]:
+    """Each blank's rows, less the training ones from a photo that is also held out."""
+    blanks = [Path(blank.name).stem.casefold() for blank in standard.distinct_blanks]
+    of_class = {
+        sign.gtsrb_class: shape for sign, shape in zip(standard.signs, standard.shapes, strict=True)
+    }
+    # GTSDB names no blank. A category takes the blank of its classes in the standard.
+    of_category = {
+        row["category"]: of_class[row.integer("classid")]
+        for row in rows
+        if row.get("category") and row.get("classid") and row.integer("classid") in of_class
+    }
+    groups: list[list[Row]] = [[] for _ in blanks]
+    for row in rows:
+        if row.get("blank") or (len(blanks) > 1 and not row.get("category")):
+            if (name := Path(row.text("blank")).stem.casefold()) not in blanks:
+                raise ValueError(f"{row.where}: blank is {name!r}; give one of {', '.join(blanks)}")
+            groups[blanks.index(name)].append(row)
+        elif not row.get("category") or row["category"] in of_category:
+            groups[of_category.get(row.get("category", ""), 0)].append(row)
+    held_out = {row.text("scene", "file") for rows in groups for row in rows[-HELD_OUT:]}
+    return [
+        [row for row in rows[:-HELD_OUT] if row.text("scene", "file") not in held_out]
+        + rows[-HELD_OUT:]
+        for rows in groups
+    ]
+
+
+def _corners(row: Row) -> np.ndarray:
+    count = 4 if row.get("x3") else 2
+    points = np.array([[row.number(f"{axis}{i + 1}") for axis in "xy"] for i in range(count)])
+    if count == 2:
+        points = np.where(CORNERS < 0, points[0], points[1])
+    (x, y), (next_x, next_y) = (
+        np.roll(points, -k - 1, 0).T - np.roll(points, -k, 0).T for k in (0, 1)
+    )
+    if (x * next_y - y * next_x <= 0).any() or (count == 2 and x[0] < 0):
+        raise ValueError(
+            f"{row.where}: give left, top, right and bottom, or corners clockwise from the top left"
+        )
+    return points
+
+
+def _scene(folder: Path, row: Row, blank: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The fields of `Scenes` for one photographed sign."""
+    photo, points = open_image(folder / row.path("file")).convert("RGB"), _corners(row)
+    low, high = points.min(0), points.max(0)
+    if (high - low).min() < 8 or (low < -1).any() or (high > np.add(photo.size, 1)).any():
+        raise ValueError(
+            f"{row.where}: the sign must be at least 8 pixels wide, and lie inside the upright "
+            f"photo of {photo.width} x {photo.height} pixels"
+        )
+    sides = np.minimum((high - low).max() / _FILL, photo.size)
+    origin = np.clip((low + high - sides) / 2, 0, photo.size - sides)
+    box = (*origin, *np.minimum(origin + sides, photo.size))
+    view = np.asarray(photo.resize((IMAGE_SIZE,) * 2, Image.Resampling.BILINEAR, box)) / 255
+
+    # The points bound the blank's ink; its canvas reaches a little further.
+    left, top, right, bottom = ink_box(blank[..., 3])
+    matrix = np.asarray(from_unit_square(jnp.asarray((points - origin) / sides)))
+
+    def in_view(canvas: np.ndarray, scale: float) -> np.ndarray:
+        unit = 0.5 + scale * ((canvas - [left, top]) / [right - left, bottom - top] - 0.5)
+        mapped = np.c_[unit, np.ones(len(unit))] @ matrix.T
+        return mapped[:, :2] / mapped[:, 2:]
+
+    # The old sign's brightest and darkest parts show the light and the glare.
+    solid = (np.argwhere(blank[::4, ::4, 3] > 0.5)[:, ::-1] * 4 + 0.5) / len(blank)
+    x, y = (in_view(solid, 0.85) * IMAGE_SIZE).astype(int).clip(0, IMAGE_SIZE - 1).T
+    pixels = view[y, x][np.argsort(view[y, x].sum(1))]
+    white, black = pixels[-len(pixels) // 8 :].mean(0), pixels[: len(pixels) // 20 + 1].mean(0)
+    glare = np.full(3, 0.8 * black.min())
+    blur = np.clip(0.7 * IMAGE_SIZE / sides.min(), 0.4, 2.5)
+    return view, in_view((CORNERS + 1) / 2, _COVER), (white - glare).clip(0.02), blur, glare

@@ -1,0 +1,110 @@
+import csv
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import artifact_design as ad
+from artifact_design.experiments import EXPERIMENTS
+from patch3d.core.main import main
+
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
+TOY = ["--architecture=small_cnn", "--steps=2", "--batch_size=2", "--attack_steps=1"]
+
+
+@pytest.fixture(scope="module")
+def two_signs(tmp_path_factory):
+    whole = ad.load_standard()
+    standard = ad.Standard.from_signs("two", whole.signs[1:3], [None, None])
+    return f"--standard={ad.save_standard(tmp_path_factory.mktemp('two'), standard)}"
+
+
+def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two_signs, tmp_path):
+    search = [
+        "--pictogram_steps=2",
+        "--pictogram_choice=replace",
+        "--color_images=1",
+        "--validation_steps=1",
+    ]
+    arms = "--arms=original,pictograms,random_colors,edge_colors,optimized,retrained"
+    attack = ["--attacks=pgd", "--iterations=1", "--test_images=8"]
+    metrics = train(
+        tmp_path,
+        "--preset=rq_digital_quick",
+        two_signs,
+        *TOY,
+        *search,
+        *attack,
+        arms,
+        "--counts=1",
+        "--seeds=2",
+    )
+    first, second = metrics["order"]
+
+    def standard(arm):
+        return ad.load_standard(tmp_path / f"models/small_cnn_{arm}_1_run1")
+
+    original, cells = (
+        ad.load_standard(tmp_path / "original"),
+        {c["arm"]: c for c in metrics["cells"]},
+    )
+    for arm in cells.keys() - {"original"}:
+        assert standard(arm).signs[second] == original.signs[second]
+        assert standard(arm).signs[first].pictogram != original.signs[first].pictogram
+        assert standard(arm).solid.tolist() == [first == 0, first == 1]
+    assert standard("pictograms").colors[first].tolist() == [0, 0, 0]
+    assert set(standard("edge_colors").colors[first].tolist()) <= {0, 1}
+    np.testing.assert_array_equal(standard("retrained").colors, standard("optimized").colors)
+
+    def robust(name):
+        lines = (tmp_path / f"models/small_cnn_{name}/images.csv").read_text().splitlines()
+        return np.mean([int(row["robust"]) for row in csv.DictReader(lines)])
+
+    gains = [robust(f"optimized_1_run{i}") - robust(f"original_0_run{i}") for i in (0, 1)]
+    assert cells["optimized"]["gain"] == {
+        "mean": np.mean(gains),
+        "sd": np.std(gains, ddof=1),
+        "by_seed": gains,
+    }
+    assert {"figure6", "figure7", "figure8", "pictograms"} <= {
+        f.stem for f in (tmp_path / "figures").iterdir()
+    }
+
+
+def test_table_2_trains_on_both_kinds_of_sign_and_tests_on_both(train, two_signs, tmp_path):
+    Image.new("RGB", (30, 30)).save(tmp_path / "a.png")
+    for name in ("Train.csv", "Test.csv"):
+        (tmp_path / name).write_text("ClassId,Path\n10,a.png\n16,a.png\n1,a.png\n")
+    metrics = train(
+        tmp_path / "run",
+        "--preset=table2",
+        two_signs,
+        f"--gtsrb={tmp_path}",
+        *TOY,
+        "--rows=gtsrb,plain",
+    )
+    for row in ("gtsrb", "plain"):
+        assert (metrics[row]["gtsrb_benign"]["count"], metrics[row]["gtsrb_benign"]["total"]) == (
+            1,
+            2,
+        )
+        assert metrics[row]["benign"]["total"] == 1800
+    assert (tmp_path / "run/figures/figure12.png").is_file()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--arms=retrained"], "needs the arm optimized"),
+        (["--arms=orignal"], "did you mean 'original'"),
+        (["--counts=8"], "up to 7"),
+        (["--steps=5"], "leave out steps"),
+        (["--defense=doa", "--beta=3"], "no flag --beta"),
+        (["--defense=madry"], "one of plain"),
+        (["--scenes=none.csv"], "paper or street"),
+    ],
+)
+def test_contradictory_flags_are_refused(tmp_path, capsys, flags, message):
+    assert main(EXPERIMENTS, ["train", f"--workdir={tmp_path}/a", "--preset=digital", *flags]) == 2
+    assert message in capsys.readouterr().err
