@@ -100,6 +100,10 @@ class ColorState:
     def step(self) -> Array:
         return self.model.step
 
+    @property
+    def losses(self) -> Array:
+        return self.model.losses
+
 
 @pytree
 class ColorSearch:
@@ -242,6 +246,9 @@ class ColorResult(NamedTuple):
     standard: Standard
     classifier: Classifier
     history: Float[Array, "iterations+1 k 3"]
+
+    def _repr_png_(self) -> bytes:
+        return self.standard._repr_png_()
 
 
 def optimize_colors(

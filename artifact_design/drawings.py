@@ -49,8 +49,8 @@ class Drawing:
     def pixels(self) -> Float[np.ndarray, "r r 4"]:
         """RGBA with colours multiplied by alpha, centred on a square of `RESOLUTION` pixels."""
         size, method = (RESOLUTION, RESOLUTION), Image.Resampling.HAMMING
-        pixels = np.asarray(ImageOps.pad(self._image().convert("RGBA"), size, method), np.float32)
-        pixels = pixels / 255
+        padded = ImageOps.pad(self._image().convert("RGBA"), size, method)
+        pixels = np.asarray(padded, np.float32) / 255
         pixels[..., :3] *= pixels[..., 3:]
         return pixels
 

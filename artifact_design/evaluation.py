@@ -10,8 +10,8 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from artifact_design.attacks.ensemble import AttackResult, run_stages
 from artifact_design.attacks.stages import Stage
 from artifact_design.attacks.suite import DIGITAL, AttackConfig
-from patch3d.core.checks import check_images
 from patch3d.core.classifier import Classifier
+from patch3d.core.photos import check_photos
 
 Images = Float[ArrayLike, "n h w 3"]
 Labels = Int[ArrayLike, " n"]
@@ -37,7 +37,7 @@ def evaluate(
         settings: `AttackConfig`'s, such as `epsilon`, `norm` and `area`.
     """
     names = attacks if isinstance(attacks, str) else ",".join(attacks)
-    config, checked = AttackConfig().updated({"attacks": names, **settings}), check_images(images)
+    config, checked = AttackConfig().updated({"attacks": names, **settings}), check_photos(images)
     stages = config.stages(key, classifier, checked, mask, palette)
     result = run_stages(key, classifier, checked, labels, stages, config.order == "independent")
     return dataclasses.replace(result, notes=config.notes(classifier.num_classes))
@@ -113,7 +113,7 @@ def robustness_curve(
     Returns:
         The result at the largest budget. Its `survived` has one entry for each budget, in order.
     """
-    config, checked = AttackConfig().updated({"attacks": attacks, **settings}), check_images(images)
+    config, checked = AttackConfig().updated({"attacks": attacks, **settings}), check_photos(images)
     stages = curve_stages(key, classifier, checked, config, budgets)
     result = run_stages(key, classifier, checked, labels, stages)
     return dataclasses.replace(result, notes=config.notes(classifier.num_classes))

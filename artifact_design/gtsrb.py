@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image
 
 from artifact_design.standard import Standard
-from patch3d.core.images import Photos, read_images
+from patch3d.core.images import read_images
+from patch3d.core.photos import Photos
 from patch3d.core.tables import read_table
 
 _TEST_FOLDERS = (".", "GTSRB/Final_Test/Images", "Final_Test/Images", "Images")

@@ -7,7 +7,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, UInt8
 
 from artifact_design.augment import AUGMENTATIONS, augment, sample_strengths
 from patch3d.core.checks import as_float
-from patch3d.core.images import Photos
+from patch3d.core.photos import Photos
 from patch3d.core.pytree import pytree
 
 _VALIDATION_SHARE = 10  # One photo in this many.

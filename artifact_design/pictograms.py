@@ -40,6 +40,14 @@ class PictogramConfig(Settings):
         choices=("best", "replace"),
     )
 
+    def training(self, final: TrainConfig) -> TrainConfig:
+        """How the candidates train, given how the final models do."""
+        return (
+            final.updated({"steps": self.pictogram_steps, "epochs": None})
+            if self.pictogram_steps
+            else final
+        )
+
 
 class Round(NamedTuple):
     """One class's turn. `scores` are mean robust accuracies on validation images."""
@@ -53,6 +61,9 @@ class Round(NamedTuple):
 class PictogramResult(NamedTuple):
     standard: Standard
     rounds: list[Round]
+
+    def _repr_png_(self) -> bytes:
+        return self.standard._repr_png_()
 
 
 def apply_rounds(standard: Standard, pool: Pool, rounds: Sequence[Round]) -> Standard:
@@ -96,8 +107,7 @@ def judge_by_training(
     memo: Memo = no_memo,
 ) -> Judge:
     """Every standard gets the same seeds, so that their differences are the pictograms'."""
-    if config.pictogram_steps:
-        training = training.updated({"steps": config.pictogram_steps, "epochs": None})
+    training = config.training(training)
     keys = [jax.random.fold_in(key, seed) for seed in range(config.pictogram_seeds)]
 
     def accuracies(name: str, trainers: Sequence[Trainer]) -> dict[str, np.ndarray]:

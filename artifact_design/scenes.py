@@ -63,7 +63,7 @@ def generate_scenes(
             [1 - 0.1 * u[6], 1 + 0 * u[6]], -1
         )
         lean = 0.2 * (2 * u[7, ..., None] - 1) ** 3
-        outline = CORNERS + lean * CORNERS[:, ::-1] * np.array([-1, 1])
+        outline = lean * jnp.asarray(CORNERS[:, ::-1] * [-1, 1]) + CORNERS
     backgrounds = jnp.clip(
         backgrounds * surroundings[:, :, None, None] + glares[:, :, None, None], 0, 1
     )

@@ -8,8 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from artifact_design.drawings import Drawing
+from patch3d.core import plots
 from patch3d.core.classifier import find_class
 from patch3d.core.pytree import pytree, static
+
+Color = Sequence[float] | Array | None  # RGB in [0, 1], or None for a drawing's own.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,10 +42,7 @@ class Standard:
     signs: tuple[Sign, ...] = static()
 
     @staticmethod
-    def from_signs(
-        name: str, signs: Sequence[Sign], colors: Sequence[ArrayLike | None]
-    ) -> "Standard":
-        """A colour of None keeps the pictogram's own."""
+    def from_signs(name: str, signs: Sequence[Sign], colors: Sequence[Color]) -> "Standard":
         pictograms = np.stack([sign.pictogram.pixels for sign in signs])
         totals = pictograms.sum((1, 2), dtype=float)
         inks = [t[:3] / t[3] if c is None else c for c, t in zip(colors, totals, strict=True)]
@@ -85,10 +85,12 @@ class Standard:
         colors = jnp.where(chosen[:, None], colors, self.colors)
         return dataclasses.replace(self, colors=colors, solid=self.solid | chosen)
 
-    def with_pictogram(self, index: int, pictogram: Drawing, color: ArrayLike | None) -> "Standard":
+    def with_pictogram(self, index: int, pictogram: Drawing, color: Color) -> "Standard":
         """The same signs but one, which gets this pictogram."""
         signs = list(self.signs)
-        colors = [c if solid else None for c, solid in zip(self.colors, self.solid, strict=True)]
+        colors: list[Color] = [
+            c if solid else None for c, solid in zip(self.colors, self.solid, strict=True)
+        ]
         signs[index], colors[index] = dataclasses.replace(signs[index], pictogram=pictogram), color
         return Standard.from_signs(self.name, signs, colors)
 
@@ -98,6 +100,10 @@ class Standard:
         return print_on(
             blanks, self.pictograms, self.colors[:, None, None], self.solid[:, None, None, None]
         )
+
+    def _repr_png_(self) -> bytes:
+        artwork, rows = self.artwork(), [np.s_[i : i + 8] for i in range(0, len(self.signs), 8)]
+        return plots.gallery([list(artwork[r]) for r in rows], [self.class_names[r] for r in rows])
 
 
 def print_on(

@@ -20,7 +20,7 @@ from patch3d.core.settings import hint
 FORMAT_VERSION = 1
 MAX_SIGNS = 500
 _BUILT_IN = Path(__file__).parent / "standards"
-_FILE = "standard.toml"
+_FILE, _BLANKS = "standard.toml", ("round", "triangle")
 _SIGN_KEYS = {"name": str, "blank": str, "pictogram": str, "color": str | list, "gtsrb_class": int}
 
 
@@ -131,6 +131,8 @@ def _parse(document: dict[str, Any], file: Path) -> Standard:
 
 def _inside(folder: Path, name: str) -> Path:
     """A standard from someone else must not copy the user's other files into a run."""
+    if name in _BLANKS:
+        return _BUILT_IN / f"gtsrb7/blanks/{name}.svg"
     file = (folder / name.replace("\\", "/")).resolve()
     if not file.is_relative_to(folder):
         raise ValueError(f"the drawing {name!r} lies outside the standard's folder; move it inside")

@@ -123,7 +123,7 @@ def _defocus(image: Array, sigma: Array) -> Array:
 
 
 @jax.jit
-def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, ...]:
+def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, Array, Array, Array]:
     """Mirrors the scenes, never the signs, and draws each sign into each view."""
 
     def view(drawing: Array, scene: Scenes) -> tuple[Array, ...]:
@@ -137,7 +137,7 @@ def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, ...]:
         blurred = _defocus(jnp.dstack([ground, layers[..., 4:]]), scene.blurs)
         return blurred[..., :3], blurred[..., 3:], scene.lights, scene.glares
 
-    def views(sign: tuple[Array, Array]) -> tuple[Array, ...]:
+    def views(sign: tuple[Array, Array]) -> Any:
         own = jax.tree.map(lambda leaf: leaf[sign[1]], scenes)
         corners = own.corners.at[..., 0].set(1 - own.corners[..., 0])[:, np.array([1, 0, 3, 2])]
         mirrored = dataclasses.replace(
@@ -166,15 +166,19 @@ class Dataset(NamedTuple):
 
 
 def instantiate(
-    key: PRNGKeyArray, standard: Standard, scenes: Scenes | str | None = None
+    key: PRNGKeyArray,
+    standard: Standard,
+    scenes: Scenes | str | None = None,
+    most: int | None = None,
 ) -> Dataset:
     """The paper's data set: for seven classes, 15,225 + 525 + 6,300 images of 48 x 48 pixels.
 
     The test images lie in held-out scenes. One key gives the same scenes and
-    augmentations under every standard.
+    augmentations under every standard. `most` limits each split to its first
+    images, which are evenly spread.
     """
     synthesizer = Synthesizer.create(standard, scenes)
-    return Dataset(*(render_split(key, synthesizer, name) for name in Dataset._fields))
+    return Dataset(*(render_split(key, synthesizer, name, most) for name in Dataset._fields))
 
 
 def render_split(

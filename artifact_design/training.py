@@ -22,6 +22,7 @@ from patch3d.core.classifier import Classifier, Preprocessing, top_class
 from patch3d.core.pytree import pytree, static
 from patch3d.core.settings import Settings, setting, variant
 from patch3d.models.architectures import ARCHITECTURES
+from patch3d.models.description import Inputs
 from patch3d.models.folded import Variables
 from patch3d.models.network import ModelSpec, Network
 from patch3d.models.trainable import initialize
@@ -138,7 +139,7 @@ class Trainer:
     def start(self) -> TrainState:
         config, step = self.config, jnp.zeros((), int)
         whole = Preprocessing(self.source.image_size, crop_fraction=1.0)
-        spec = ModelSpec(config.architecture, self.class_names, whole)
+        spec = ModelSpec(config.architecture, Inputs(self.class_names, whole))
         live = config.defense.extended(initialize(jax.random.split(self.key)[0], spec))
         average = live if config.defense.averaging(step, config.steps) else None
         best = (live, jnp.float32(-1)) if config.validations else None

@@ -18,9 +18,10 @@ import torch.nn.functional as F
 import patch3d
 from benchmarks.torch_resnet import TorchResNet
 from patch3d.core.images import read_photos
-from patch3d.experiments.photos import photo_files
+from patch3d.core.listing import list_images
 from patch3d.geometry import patch_from_image
-from patch3d.models.weights import DEFAULT_MODEL, locate_model
+from patch3d.models.description import DEFAULT_MODEL
+from patch3d.models.loading import locate_model
 from patch3d.sweep import grid_poses
 
 
@@ -34,7 +35,7 @@ class Job(NamedTuple):
 
 
 def _photos(folder: str | None, count: int, size: int) -> np.ndarray:
-    pixels = read_photos(photo_files(folder)[:count], patch3d.Preprocessing((size, size)))
+    pixels = read_photos(list_images(folder)[:count], patch3d.Preprocessing((size, size)))
     return np.resize(pixels, (count, size, size, 3)) / np.float32(255)
 
 

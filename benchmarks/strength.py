@@ -47,6 +47,13 @@ class _Arrays:
     def image_size(self) -> tuple[int, int]:
         return self.images.shape[1], self.images.shape[2]
 
+    @property
+    def epoch_size(self) -> int:
+        return len(self.labels)
+
+    def validation(self, key: PRNGKeyArray) -> tuple[Array, Array]:
+        raise ValueError("the benchmark's models keep their last weights")
+
     def batch(self, key: PRNGKeyArray, size: int) -> tuple[Array, Array]:
         chosen = jax.random.randint(key, (size,), 0, len(self.labels))
         return self.images[chosen], self.labels[chosen]

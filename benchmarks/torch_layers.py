@@ -21,7 +21,7 @@ class TorchNetwork(torch.nn.Module):
                 kernel = kernel.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
             self.weights[name] = kernel, bias
         self.mean, self.std = (
-            torch.tensor(v).view(3, 1, 1) for v in (self.spec.mean, self.spec.std)
+            torch.tensor(v).view(3, 1, 1) for v in (self.spec.inputs.mean, self.spec.inputs.std)
         )
 
     def forward(self, images: Tensor) -> Tensor:

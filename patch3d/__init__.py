@@ -2,11 +2,13 @@
 
 from patch3d.conditions import Conditions
 from patch3d.core.classifier import Classifier, Preprocessing
-from patch3d.core.images import Photos, load_images
+from patch3d.core.photos import Photos, load_images
 from patch3d.core.version import __version__
 from patch3d.geometry import Camera, Pose, project_corners
 from patch3d.metrics import mast, mast_interval, reach
-from patch3d.models.weights import load_classifier
+from patch3d.models.flax_models import from_flax
+from patch3d.models.loading import load_classifier
+from patch3d.models.torch_models import from_torch
 from patch3d.optimize import PAPER_RECIPE, PatchConfig, PatchState, optimize_patch, optimize_patches
 from patch3d.patch_file import export_patch, load_patch
 from patch3d.poses import DrivePast, PoseGrid, PoseRange
@@ -31,6 +33,8 @@ __all__ = [
     "WorstCase",
     "__version__",
     "export_patch",
+    "from_flax",
+    "from_torch",
     "load_classifier",
     "load_images",
     "load_patch",

@@ -30,7 +30,7 @@ def pyramid_adam(
     """
     sigmas, adam = _SIGMAS if coarse else _SIGMAS[:1], optax.adam(rate, momentum)
 
-    def update(gradient: Array, state: Any, params: Any = None) -> tuple[Array, Any]:
+    def update(gradient: Array, state: Any, params: Any = None) -> tuple[Any, Any]:
         steps, state = adam.update([_blurred(gradient, sigma) for sigma in sigmas], state)
         return sum(coarse**level * step for level, step in enumerate(steps)), state
 

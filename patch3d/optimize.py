@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.ascent import pyramid_adam
 from patch3d.conditions import Conditions
+from patch3d.core import plots
 from patch3d.core.batching import (
     blocks,
     default_batch_size,
@@ -84,6 +85,13 @@ class PatchState:
     step: Int[Array, ""]
     losses: Float[Array, "*k steps"]
 
+    def _repr_png_(self) -> bytes:
+        rows = np.reshape(
+            self.patch,
+            (-1, *np.shape(self.patch)[-4:]) if self.patch.ndim > 3 else (1, 1, *self.patch.shape),
+        )
+        return plots.gallery([list(row[:8]) for row in rows[:8]], inches=2)
+
 
 @pytree
 class PatchTrainer:
@@ -117,6 +125,8 @@ class PatchTrainer:
                 f"got {len(models)} models and {count:,} patches of {config.resolution} texels; "
                 f"give at least one of each, within {_MAX_STATE_BYTES >> 30} GiB"
             )
+        for model in models:
+            model.require_gradients("training a patch", "test one from another model with --patch")
         if config.palette:
             parse_palette(config.palette)
         indices = np.array([list(map(model.class_index, targets)) for model in models], np.int32)

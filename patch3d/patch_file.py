@@ -66,9 +66,8 @@ def export_patch(
         import matplotlib.figure  # Pillow's own PDF writer would compress as JPEG.
 
         # Enlarged first, so that a viewer that smooths images keeps the texels' edges.
-        large = texels.resize(
-            tuple(n * max(512 // n, 1) for n in texels.size), Image.Resampling.BOX
-        )
+        size = [length * max(512 // length, 1) for length in texels.size]
+        large = texels.resize(size, Image.Resampling.BOX)
         figure = matplotlib.figure.Figure((side_mm / _MM_PER_INCH,) * 2, frameon=False)
         axes = figure.add_axes((0, 0, 1, 1))
         axes.imshow(np.asarray(large), interpolation="none", aspect="auto", origin="upper")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -80,7 +81,7 @@ class Rig:
             return _rounded_in(behind * (1 - coverage) + color), offsets
         shots = jax.tree.map(lambda leaf: leaf[sources], backdrops.shots)
         change = color * shots.patch_light[:, None, None, None] - behind * coverage
-        change = jax.vmap(lambda *one: conditions.optics(*one, shape))(shots, change, offsets)
+        change = jax.vmap(partial(conditions.optics, shape=shape))(shots, change, offsets)
         return (crop(backdrops.exposed, sources, offsets, window) + change).clip(0, 1), offsets
 
     @jax.jit

@@ -11,9 +11,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.conditions import Conditions
+from patch3d.core import plots
 from patch3d.core.batching import Progress, no_progress
 from patch3d.core.classifier import Classifier
 from patch3d.core.photos import check_photos
+from patch3d.core.statistics import Rate, rate
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose
 from patch3d.poses import PoseGrid
 from patch3d.render import Rig, check_patch
@@ -32,6 +34,22 @@ class Sweep:
     def success(self) -> Float[np.ndarray, "*grid"]:
         """At each pose, the share of all images that are classified as the target."""
         return (self.predictions == self.target).mean(0)
+
+    def curve(self) -> list[Rate]:
+        """`success` with intervals, in row-major order."""
+        return list(
+            map(rate, (self.predictions == self.target).reshape(len(self.predictions), -1).T)
+        )
+
+    def _repr_png_(self) -> bytes | None:
+        axes = self.grid.axes
+        if len(axes) == 1:
+            panel = plots.Panel({f"class {self.target}": (next(iter(axes.values())), self.curve())})
+            return plots.rate_curves([[panel]], next(iter(axes)), "success")
+        if len(axes) == 2:
+            (across, x), (down, y) = axes.items()
+            return plots.heatmaps([[plots.Heatmap(x, y, self.success)]], across, down)
+        return None
 
 
 def sweep_poses(

@@ -36,12 +36,13 @@ class Outcomes(NamedTuple):
     margins: Float[np.ndarray, "patches n poses"]
 
 
-def check_trials(count: int) -> None:
+def check_trials(count: int) -> int:
     if count > MAX_TRIALS:
         raise ValueError(
             f"images times poses make {count:,} trials; the limit is {MAX_TRIALS:,}, "
             "so sweep fewer at a time"
         )
+    return count
 
 
 def target_margin(logits: Float[Array, "n classes"], targets: Int[Array, " n"]) -> Array:
@@ -70,7 +71,7 @@ def predict_without_patch(
 def run_trials(
     key: PRNGKeyArray,
     classifier: Classifier,
-    patches: Float[Array, "patches ph pw channels"],
+    patches: Float[Array | np.ndarray, "patches ph pw channels"],
     targets: Sequence[int],
     images: Any,
     poses: Pose,

@@ -11,8 +11,9 @@ from hypothesis import HealthCheck, settings
 import patch3d
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.core.images import read_photos
+from patch3d.core.listing import list_images
 from patch3d.core.main import main
-from patch3d.experiments.photos import photo_files
+from patch3d.models.description import Inputs
 from patch3d.models.network import ModelSpec
 from patch3d.models.trainable import Trainable
 from patch3d.models.weights import save_model
@@ -73,7 +74,7 @@ def photos():
 
     def load(height, width):
         how = patch3d.Preprocessing((height, width))
-        return read_photos(photo_files(None), how) / np.float32(255)
+        return read_photos(list_images(None), how) / np.float32(255)
 
     return load
 
@@ -85,7 +86,7 @@ def random_model():
     def make(architecture, size=(48, 48), classes=5):
         names = tuple(f"class {letter}" for letter in "abcdefghijkl"[:classes])
         spec, rng = (
-            ModelSpec(architecture, names, patch3d.Preprocessing(size)),
+            ModelSpec(architecture, Inputs(names, patch3d.Preprocessing(size))),
             np.random.default_rng(0),
         )
 

@@ -16,7 +16,7 @@ from artifact_design.attacks import reliability
 from artifact_design.attacks.stages import Searching
 from artifact_design.colors import ColorSearch
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core import runs
+from patch3d.core import checkpoints, runs
 from patch3d.core.images import encode_png
 from patch3d.core.main import main
 from patch3d.optimize import PatchTrainer
@@ -109,7 +109,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(
             raise KeyboardInterrupt
         return advance(self, *arguments)
 
-    monkeypatch.setattr(runs, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(trainer, "advance", interrupted_once)
     assert run("train", tmp_path, *flags[name]) == 130
     assert run("eval", tmp_path) == 2
@@ -284,3 +284,17 @@ def test_rp2_takes_its_mask_from_an_image(labelled, tmp_path):
     flags = ["--attacks=rp2", f"--mask={tmp_path}/mask.png", "--palette=000000, #c1121c,white"]
     assert run("eval", tmp_path / "run", *labelled, *flags) == 0
     assert results(tmp_path / "run")["metrics"]["covered"] == {"rp2": 0.125}
+
+
+@pytest.mark.parametrize("name", ["patch", "signs"])
+def test_a_dry_run_estimates_and_writes_nothing(flags, name, tmp_path, capsys):
+    assert run("train", tmp_path / "run", *flags[name], "--dry_run") == 0
+    shown = capsys.readouterr().out
+    assert re.search(r"Training: \d+ seconds(.|\n)*In all: about(.|\n)*Memory: at least", shown)
+    assert not (tmp_path / "run").exists()
+    assert run("train", tmp_path / "run", *flags[name], "--dry_run", "--steps=0") == 2
+
+
+def test_a_preview_shows_a_standard_without_training(tmp_path):
+    assert run("eval", tmp_path, "--experiment=preview") == 0
+    assert {file.stem for file in (tmp_path / "figures").iterdir()} == {"signs", "inputs"}

@@ -46,7 +46,7 @@ import patch3d, artifact_design
 assert before[0] == dict(os.environ)
 assert all(jax.config.values[name] == value for name, value in before[1].items())
 jax.config.update("jax_num_cpu_devices", 3)  # Refused once a backend has started.
-assert not {"matplotlib", "orbax.checkpoint", "torch"} & sys.modules.keys()
+assert not {"matplotlib", "orbax.checkpoint", "torch", "onnxruntime"} & sys.modules.keys()
 """
     result = subprocess.run(
         [sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True

@@ -5,6 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 from artifact_design.attacks import reliability
 from artifact_design.attacks.base import Example
 from artifact_design.attacks.stages import Attempt, Stage
+from patch3d.core import plots
 from patch3d.core.batching import (
     Memo,
     Progress,
@@ -23,8 +25,9 @@ from patch3d.core.batching import (
     no_memo,
     no_progress,
 )
-from patch3d.core.checks import as_float, check_images, check_labels
+from patch3d.core.checks import as_float, check_labels
 from patch3d.core.classifier import Classifier, top_class
+from patch3d.core.photos import check_photos
 
 MAX_BYTES = 8 * 2**30
 _BLOCK = 16  # Batches whose attack states are on the device together.
@@ -35,7 +38,7 @@ class AttackResult:
     """Each image's worst case.
 
     Attributes:
-        adversarial: The first misclassified image found, or else the original.
+        adversarial: Floats (n, h, w, 3): the first misclassified image found, or the original.
         predictions: The class of each of those (-1 for NaN), from a plain float32 pass.
         benign: Correct before any attack.
         robust: Correct before and after every attack.
@@ -47,7 +50,7 @@ class AttackResult:
         notes: Departures from the standard recipe.
     """
 
-    adversarial: Float[np.ndarray, "n h w 3"]
+    adversarial: Any
     predictions: Int[np.ndarray, " n"]
     benign: Bool[np.ndarray, " n"]
     robust: Bool[np.ndarray, " n"]
@@ -56,6 +59,16 @@ class AttackResult:
     covered: dict[str, float]
     warnings: tuple[str, ...]
     notes: tuple[str, ...] = ()
+
+    def _repr_png_(self) -> bytes:
+        shown = np.argsort(self.broken_by == "", kind="stable")[:8]
+        titles = [
+            self.broken_by[i] or ("robust" if self.robust[i] else "already wrong") for i in shown
+        ]
+        heading = f"{self.robust.sum()} of {self.robust.size} robust" + ", unreliable" * bool(
+            self.warnings
+        )
+        return plots.gallery([list(self.adversarial[shown])], [titles], heading=heading)
 
 
 def plain_logits(classifier: Classifier, images: ArrayLike) -> np.ndarray:
@@ -68,14 +81,13 @@ def predict(classifier: Classifier, images: ArrayLike) -> np.ndarray:
     return np.array(top_class(jnp.asarray(plain_logits(classifier, images))))
 
 
-def block_size(count: int, shape: tuple[int, ...]) -> int:
-    """How many of `count` images go through the stages together; refuses too many."""
-    if 4 * count * np.prod(shape) > MAX_BYTES:
+def _in_memory(shape: tuple[int, ...]) -> np.ndarray:
+    if 4 * np.prod(shape) > MAX_BYTES:
         raise ValueError(
-            f"{count:,} adversarial images of {shape[0]} x {shape[1]} pixels exceed the limit of "
-            f"{MAX_BYTES >> 30} GiB in memory; attack fewer at a time"
+            f"{shape[0]:,} adversarial images of {shape[1]} x {shape[2]} pixels exceed the limit "
+            f"of {MAX_BYTES >> 30} GiB in memory; attack fewer at a time, or use eval.py"
         )
-    return even_batch_size(count, _BLOCK * default_batch_size(shape[:2]))
+    return np.empty(shape, np.float32)
 
 
 def run_stages(
@@ -87,17 +99,21 @@ def run_stages(
     independent: bool = False,
     progress: Progress = no_progress,
     memo: Memo = no_memo,
+    store: Any = None,
 ) -> AttackResult:
     """Attacks each image until it is broken or, if `independent`, with every attack.
 
     An image's keys depend on its index and the attack's name alone, so neither
     the batching nor the other attacks change its draws. `progress` counts to
-    images times the stages' costs.
+    images times the stages' costs. `store`, if given, takes the adversarial images.
     """
-    clean = np.asarray(check_images(images))
+    clean = check_photos(images)
     truth, count = check_labels(labels, len(clean), classifier.num_classes), len(clean)
-    size = block_size(count, clean.shape[1:])
-    adversarial, predictions = np.empty(clean.shape, np.float32), np.empty(count, np.int32)
+    size = even_batch_size(count, _BLOCK * default_batch_size(clean.shape[1:3]))
+    adversarial, predictions = (
+        _in_memory(clean.shape) if store is None else store,
+        np.empty(count, np.int32),
+    )
     broken_by, benign = np.full(count, "", object), np.empty(count, bool)
     survived = {stage.name: np.empty(count, bool) for stage in stages}
     covered: dict[str, list[float]] = {}
@@ -105,9 +121,9 @@ def run_stages(
 
     for rows in blocks(count, size):
         start, kept = rows[0], rows[-1] + 1 - rows[0]  # The others only fill the last block.
-        block, real = as_float(clean[rows]).astype(np.float32), slice(start, start + kept)
+        block, real = np.array(as_float(clean[rows]), np.float32), slice(start, start + kept)
         logits = plain_logits(classifier, block)
-        adversarial[real], predictions[real] = block[:kept], top_class(jnp.asarray(logits))[:kept]
+        worst, predictions[real] = block[:kept].copy(), top_class(jnp.asarray(logits))[:kept]
         benign[real] = predictions[real] == truth[real]
         examples = Example(key, jnp.asarray(block), jnp.asarray(truth[rows]))
         repeats: Counter[str] = Counter()
@@ -129,13 +145,14 @@ def run_stages(
                 survived[stage.name][tried[won]] = False
                 first = predictions[tried[won]] == truth[tried[won]]
                 fallen = tried[won][first]
-                adversarial[fallen], broken_by[fallen] = attempt["adversarial"][first], stage.name
+                worst[fallen - start], broken_by[fallen] = attempt["adversarial"][first], stage.name
                 predictions[fallen] = attempt["predictions"][won][first]
                 if "covered" in attempt:
                     covered.setdefault(stage.name, []).extend(attempt["covered"])
             progress(kept * stage.cost)
+        adversarial[real] = worst
 
-    warnings = reliability.model_warnings(classifier, as_float(clean[:8]).astype(np.float32))
+    warnings = reliability.model_warnings(classifier, np.asarray(as_float(clean[:8]), np.float32))
     return AttackResult(
         adversarial=adversarial,
         predictions=predictions,

@@ -116,6 +116,8 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
             raise ValueError("the attack rp2 and a mask go together; give both or neither")
         if palette is not None and not any(name.startswith("rp2") for name in self.names):
             raise ValueError("a palette applies only to the rp2 attacks; add one, or leave it out")
+        for name in (name for name in self.names if name != "square"):
+            classifier.require_gradients(f"the attack {name}", "choose the attack square")
         stages: list[Stage] = []
         for name in self.names:
             if name in DIGITAL:

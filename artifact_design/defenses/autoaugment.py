@@ -1,6 +1,7 @@
 """AutoAugment's CIFAR-10 policy (Cubuk et al., 2019), with the operations as Pillow does them."""
 
 import re
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,7 +55,12 @@ def operate(image: Image, operation: Array, magnitude: Array) -> Image:
     grey, levels = (image @ _LUMA)[..., None], jnp.round(255 * image)
     smooth = sum(jnp.roll(image, (i, j), (0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1))
     smooth = image.at[1:-1, 1:-1].set(((smooth + 4 * image) / 13)[1:-1, 1:-1])
-    bases = {"color": grey, "contrast": grey.mean(), "sharpness": smooth, "brightness": 0}
+    bases: dict[str, Any] = {
+        "color": grey,
+        "contrast": grey.mean(),
+        "sharpness": smooth,
+        "brightness": 0,
+    }
     enhanced = image + sum(0.9 * m[name] * (image - base) for name, base in bases.items())
     step = 2 ** (8 - jnp.round(8 - 4 * jnp.abs(magnitude)))
     low, high = image.min((0, 1)), image.max((0, 1))

@@ -3,6 +3,7 @@
 import patch3d.experiments
 from artifact_design.experiments.answers import AnswersExperiment
 from artifact_design.experiments.design import DesignExperiment
+from artifact_design.experiments.preview import PreviewExperiment
 from artifact_design.experiments.questionnaire import QuestionnaireExperiment
 from artifact_design.experiments.realism import RealismExperiment
 from artifact_design.experiments.robustness import RobustnessExperiment
@@ -15,6 +16,7 @@ EXPERIMENTS = (
     StickersExperiment,
     DesignExperiment,
     RealismExperiment,
+    PreviewExperiment,
     QuestionnaireExperiment,
     AnswersExperiment,
     RobustnessExperiment,

@@ -98,7 +98,7 @@ class AnswersExperiment(Experiment):
         if settings.answers is None:
             raise ValueError("--answers is missing; give the folder of the participants' CSV files")
         if run.folder.is_relative_to(Path(settings.answers).resolve()):
-            raise ValueError("--workdir lies inside --answers, among the answers; move it")
+            raise ValueError("--workdir lies inside --answers; move it")
         self.people, self.baseline = (
             read_answers(Path(settings.answers)),
             settings.baseline.casefold(),
@@ -106,7 +106,7 @@ class AnswersExperiment(Experiment):
         found = sorted({person.condition for person in self.people.values()})
         if self.baseline not in found:
             raise ValueError(
-                f"nobody answered the --baseline {settings.baseline!r}; {hint(self.baseline, found)}"
+                f"nobody had the --baseline {self.baseline!r}; {hint(self.baseline, found)}"
             )
         self.conditions = list(dict.fromkeys([self.baseline, *found]))
         self.inputs = {"answers_sha256": digest(np.array(repr(sorted(self.people.items()))))}
@@ -122,7 +122,7 @@ class AnswersExperiment(Experiment):
         scores = {name: accuracies[kept & (conditions == name)] for name in self.conditions}
         metrics: dict[str, Any] = {}
         summary = {
-            "Participants": f"{kept.sum()} of {len(kept)}; the others scored below {limit:.1%}"
+            "Participants": f"{kept.sum()} of {len(kept)}; the rest scored below {limit:.1%}"
         }
         for name, own in scores.items():
             test = None if name == self.baseline else welch(own, scores[self.baseline])

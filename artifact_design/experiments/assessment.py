@@ -8,14 +8,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from artifact_design.attacks.ensemble import AttackResult, run_stages
 from artifact_design.attacks.stages import Stage
 from artifact_design.attacks.suite import AttackConfig
 from artifact_design.evaluation import curve_stages
-from patch3d.core.classifier import Classifier, digest
+from patch3d.core.checkpoints import progress_bar
+from patch3d.core.classifier import Classifier, Preprocessing, digest
+from patch3d.core.estimate import Work, passes
 from patch3d.core.images import open_image
-from patch3d.core.runs import Run, progress_bar
+from patch3d.core.photos import fingerprint
+from patch3d.core.runs import Run
 from patch3d.core.settings import Numbers, Settings, setting
 from patch3d.core.statistics import Rate, rate
 from patch3d.printing import parse_palette
@@ -49,7 +53,7 @@ class Assessed:
     """
 
     class_names: tuple[str, ...]
-    images: np.ndarray
+    images: Any
     labels: np.ndarray
     result: AttackResult
     curves: dict[str, AttackResult]
@@ -76,12 +80,20 @@ class Assessment:
         run: Run,
         class_names: tuple[str, ...],
         size: tuple[int, int],
+        differentiable: bool = True,
+        description: Settings | None = None,
     ) -> None:
-        self.settings, self.run = settings, run
+        self.settings, self.run, self.description = settings, run, description
         self.mask = _read_mask(Path(settings.mask)) if settings.mask else None
         self.palette = parse_palette(settings.palette).tolist() if settings.palette else None
-        stand_in = Classifier.from_function(lambda x: x, len(class_names), class_names)
-        self._plans(jax.random.key(0), stand_in, np.zeros((1, *size, 3), np.uint8))
+        stand_in = Classifier(
+            Partial(lambda x: x), class_names, Preprocessing(size), differentiable=differentiable
+        )
+        plans = self._plans(jax.random.key(0), stand_in, np.zeros((1, *size, 3), np.uint8))
+        self._cost = sum(stage.cost for stages in plans.values() for stage in stages)
+
+    def work(self, images: float, classifier: Classifier) -> Work:
+        return passes("Attacks", images * self._cost, classifier)
 
     def _plans(
         self, key: jax.Array, classifier: Classifier, images: np.ndarray
@@ -101,11 +113,13 @@ class Assessment:
         name: str,
         key: jax.Array,
         classifier: Classifier,
-        images: np.ndarray,
+        images: Any,
         labels: np.ndarray,
     ) -> Assessed:
         config, results = self.settings.attack, {}
-        inputs = digest((classifier, images, labels, jax.random.key_data(key), self.mask))
+        inputs = digest(
+            (classifier, fingerprint(images), labels, jax.random.key_data(key), self.mask)
+        )
         for plan, stages in self._plans(key, classifier, images).items():
             work = repr(
                 (
@@ -114,15 +128,20 @@ class Assessment:
                     config,
                     self.settings.budgets,
                     self.palette,
+                    self.description,
                     plan,
                 )
             )
-            memo = self.run.memo(hashlib.sha256(work.encode()).hexdigest()[:16])
+            code = hashlib.sha256(work.encode()).hexdigest()[:16]
+            storage = (
+                self.run.memo(code),
+                self.run.scratch(f"{code}-{name.replace('/', '-')}", images.shape),
+            )
             independent = config.order == "independent" and not plan
             title = f"{name}: {plan} curve" if plan else f"attacking {name}"
             with progress_bar(title, len(labels) * sum(stage.cost for stage in stages)) as bar:
                 results[plan] = run_stages(
-                    key, classifier, images, labels, stages, independent, bar.update, memo
+                    key, classifier, images, labels, stages, independent, bar.update, *storage
                 )
         result = results.pop("")
         return Assessed(classifier.class_names, images, labels, result, results, result.benign)

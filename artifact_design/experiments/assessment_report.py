@@ -117,7 +117,9 @@ def records(assessed: Assessed, files: Sequence[Path] = ()) -> Table:
     sources: Any = list(map(str, files)) or assessed.scenes
     changes = [
         (np.abs(delta).max(), np.linalg.norm(delta), (delta != 0).any(-1).mean().round(6))
-        for delta in map(lambda a, b: a - as_float(b), result.adversarial, assessed.images)
+        for delta in (
+            result.adversarial[i] - as_float(assessed.images[i]) for i in range(len(result.robust))
+        )
     ]
     header = ["image", source_name, "label", "benign", "robust", "broken_by", "prediction"]
     rows = [
@@ -139,14 +141,12 @@ def _curves(name: str, curves: dict[str, Any], settings: AssessmentSettings) -> 
         return []
     config, budgets = settings.attack, np.array(settings.budgets)
     scale, label = {"linf": (255, "Linf budget (/255)"), "l2": (1, "L2 budget")}[config.norm]
-    points = dict.fromkeys(curves, scale * budgets)
+    points: dict[str, Any] = dict.fromkeys(curves, scale * budgets)
     if config.names[0] not in DIGITAL:
         label = "area really covered (% of the image)"
         points = {
-            attack: 100
-            * np.array(
-                [area or budget for area, budget in zip(curve["covered"], budgets, strict=True)]
-            )
+            # Where no image was left to attack, no sticker was placed and the curve has ended.
+            attack: [100 * (area or np.nan) for area in curve["covered"]]
             for attack, curve in curves.items()
         }
     lines = {attack: (points[attack], curve["robust"]) for attack, curve in curves.items()}

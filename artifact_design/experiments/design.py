@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard
 from artifact_design.training import TrainConfig
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work
 from patch3d.core.files import read_json, write_bytes, write_json
 from patch3d.core.report import Figure, Findings
 from patch3d.core.runs import Run
@@ -38,6 +40,7 @@ from patch3d.core.settings import Numbers, listed, setting
 from patch3d.models.architectures import ARCHITECTURES
 
 _POOL = "pictogram_search.png"
+_SEARCHES = {"optimized", "static"}
 _AFTER_SEARCH = {"retrained", "dajat_optimized"}
 
 
@@ -103,6 +106,48 @@ class DesignExperiment(StandardExperiment):
                 [d.pixels for p in self.pool.values() for d in p]
             )
 
+    def training_work(self) -> list[Work]:
+        s, config = self.settings, self.in_steps(self.settings.search)
+        models = Counter(self._training(cell, config.training) for cell in self.cells)
+        works = [
+            self.models_work(
+                f"Training, {own.architecture}, {own.values()['defense']}", own, s.seeds * count
+            )
+            for own, count in models.items()
+        ]
+        if s.pictograms:
+            search = s.pictogram_search
+            count = (1 + sum(map(len, self.pool.values()))) * search.pictogram_seeds
+            works.append(
+                self.models_work("Pictogram search", search.training(config.training), count)
+            )
+        searches = sum(cell.arm in _SEARCHES for cell in self.cells)
+        return [*works, self.colors_work(config, s.seeds * searches)]
+
+    def evaluation_work(self) -> list[Work]:
+        s = self.settings
+        images = s.test_images * s.seeds * len(self.cells) / len(s.architectures)
+        return [
+            self.assess.work(
+                images, self.untrained(s.search.training.updated({"architecture": name}))
+            )._replace(name=f"Attacks on {name}, at most")
+            for name in s.architectures
+        ]
+
+    def _training(self, cell: Cell, config: TrainConfig) -> TrainConfig:
+        if not cell.arm.startswith("dajat"):
+            return config.updated({"architecture": cell.architecture})
+        # DAJAT's own recipe, except where the run asks for smaller batches or a shorter attack.
+        attack, given = self.settings.assessment.attack, config.values()
+        steps = min(given.get("attack_steps", DAJATDefense.attack_steps), DAJATDefense.attack_steps)
+        return TrainConfig(
+            cell.architecture,
+            self.settings.dajat_steps,
+            batch_size=min(config.batch_size, 128),
+            validation_steps=config.validation_steps,
+            defense=DAJATDefense(attack.norm, attack.epsilon, steps),
+        )
+
     def train(self) -> None:
         s, config, rounds = self.settings, self.in_steps(self.settings.search), []
         self.save_standard("original", self.standard)
@@ -124,7 +169,7 @@ class DesignExperiment(StandardExperiment):
             chosen = order[: cell.count]
             taken = [turn for turn in rounds if turn.label in chosen]
             standard = apply_rounds(self.standard, self.pool, taken) if taken else self.standard
-            own = config.updated({"architecture": cell.architecture})
+            own = dataclasses.replace(config, training=self._training(cell, config.training))
             self._train(cell, index, standard, chosen, own)
         write_json(
             self.run.folder / "training.json",
@@ -140,7 +185,7 @@ class DesignExperiment(StandardExperiment):
             self.settings.seed + index,
             config.training,
         )
-        if cell.arm in ("optimized", "static"):
+        if cell.arm in _SEARCHES:
             start = {"color_start": "grey"} if cell.arm == "static" else {}
             self.search_colors(name, seed, standard, config.updated(start), chosen, True)
             return
@@ -152,22 +197,11 @@ class DesignExperiment(StandardExperiment):
             standard = standard.with_colors(jax.random.uniform(key, (count, 3)), chosen)
         elif cell.arm == "edge_colors":
             standard = standard.with_colors(edge_colors(key, count), chosen)
-        if cell.arm.startswith("dajat"):
-            attack = s.assessment.attack
-            steps = min(getattr(training.defense, "attack_steps", 5), DAJATDefense.attack_steps)
-            dajat = DAJATDefense(attack.norm, attack.epsilon, steps)
-            recipe = {
-                "steps": s.dajat_steps,
-                "batch_size": min(training.batch_size, 128),
-                "defense": dajat,
-            }
-            training = TrainConfig(
-                cell.architecture, validation_steps=training.validation_steps
-            ).updated(recipe)
         self.train_model(name, seed, standard, training, True)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, scored, records, warnings = self.settings, {}, {}, []
+        s, records, warnings = self.settings, {}, []
+        scored: dict[Cell, list[Scored]] = {}
         sections: dict[str, Any] = {}
         for cell in self.cells:
             scored[cell] = runs = []

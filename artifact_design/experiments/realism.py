@@ -13,12 +13,13 @@ from artifact_design.photo_source import PhotoSource
 from artifact_design.training import TrainConfig
 from patch3d.core import plots
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work
 from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import listed, setting
 from patch3d.core.statistics import format_rate, rate
 from patch3d.models.architectures import ARCHITECTURES
-from patch3d.models.weights import load_classifier
+from patch3d.models.loading import load_classifier
 
 _PAPER = {
     "gtsrb": (None, 97.18),
@@ -64,6 +65,12 @@ class RealismExperiment(StandardExperiment):
                 load_gtsrb(settings.gtsrb, self.standard, split="train")
             )
             self.inputs["gtsrb_training_sha256"] = digest(self.source)
+
+    def training_work(self) -> list[Work]:
+        return [
+            self.models_work(f"Training, {row}", self.settings.training(row), 1)
+            for row in self.rows
+        ]
 
     def train(self) -> None:
         s = self.settings

@@ -5,25 +5,26 @@ from pathlib import Path
 
 import numpy as np
 
-from artifact_design.attacks.ensemble import block_size
 from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings
 from artifact_design.experiments.standard_run import ATTACKING, held_out, key_for
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work
 from patch3d.core.experiment import Experiment, ExperimentSettings
-from patch3d.core.images import folder_labels, list_images, read_photos
+from patch3d.core.listing import list_images, list_labels
+from patch3d.core.photos import fingerprint, open_photos
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run
-from patch3d.core.settings import setting
-from patch3d.models.weights import DEFAULT_MODEL, MODEL_HELP, load_classifier, locate_model
+from patch3d.core.settings import CODE, setting
+from patch3d.models.description import ModelSettings
+from patch3d.models.loading import load_classifier, locate_model
 
 
 @dataclasses.dataclass(frozen=True)
-class RobustnessSettings(ExperimentSettings):
-    model: str = setting(DEFAULT_MODEL, MODEL_HELP, evaluation=True, path=True)
+class RobustnessSettings(ModelSettings, ExperimentSettings):
     images: str | None = setting(
         None,
-        "Photos in one folder for each class. A sign model needs none: it has held-out scenes.",
+        "Photos in class folders, or a CSV of files and labels. A sign model needs none.",
         evaluation=True,
         path=True,
     )
@@ -41,23 +42,33 @@ class RobustnessExperiment(Experiment):
     def __init__(self, settings: RobustnessSettings, run: Run) -> None:
         self.settings = settings
         files = list_images(settings.images) if settings.images else []
-        self.classifier = classifier = load_classifier(settings.model)
+        self.classifier = classifier = load_classifier(
+            settings.model, **settings.description.values()
+        )
         how = classifier.preprocessing
-        self.assess = Assessment(settings.assessment, run, classifier.class_names, how.size)
+        self.assess = Assessment(
+            settings.assessment,
+            run,
+            classifier.class_names,
+            how.size,
+            classifier.differentiable,
+            settings.description,
+        )
         self.files: list[Path] = []
         self.scenes: np.ndarray | None = None
         if settings.images:
-            labels = folder_labels(files, settings.images, classifier)
+            labels = list_labels(settings.images, files, classifier.class_names)
             chosen = np.random.default_rng(settings.seed).permutation(len(files))[
                 : settings.test_images
             ]
-            block_size(len(chosen), (*how.size, 3))
-            self.images, self.labels = read_photos([files[i] for i in chosen], how), labels[chosen]
+            self.images, self.labels = open_photos([files[i] for i in chosen], how), labels[chosen]
             self.files = [files[i] for i in chosen]
             self.scope = f"{len(chosen):,} of the {len(files):,} photos in {settings.images}"
         else:
-            folder = locate_model(settings.model).parent
-            if not (folder / "standard.toml").is_file():
+            folder = (
+                None if settings.model.startswith(CODE) else locate_model(settings.model).parent
+            )
+            if folder is None or not (folder / "standard.toml").is_file():
                 raise ValueError("--images is missing; give photos in one folder for each class")
             self.images, self.labels, self.scenes = held_out(
                 folder, settings.seed, settings.test_images
@@ -66,8 +77,11 @@ class RobustnessExperiment(Experiment):
         self.inputs = {
             "model_sha256": digest(classifier),
             "preprocessing": str(how),
-            "images_sha256": digest((self.images, self.labels)),
+            "images_sha256": digest((fingerprint(self.images), self.labels)),
         }
+
+    def evaluation_work(self) -> list[Work]:
+        return [self.assess.work(len(self.labels), self.classifier)]
 
     def train(self) -> None:
         """There is nothing to train."""

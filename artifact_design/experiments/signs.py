@@ -19,11 +19,12 @@ from artifact_design.experiments.standard_run import (
 from artifact_design.gtsrb import load_gtsrb
 from artifact_design.standard_file import load_standard
 from patch3d.core import plots
+from patch3d.core.estimate import Work
 from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
-from patch3d.models.weights import load_classifier
+from patch3d.models.loading import load_classifier
 
 ARMS = ("original", "optimized")
 
@@ -48,6 +49,17 @@ class SignsExperiment(StandardExperiment):
         self.classes = self.standard.classes(settings.search.optimized_classes)
         self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
         self.real = load_gtsrb(settings.gtsrb, self.standard) if settings.gtsrb else None
+
+    def training_work(self) -> list[Work]:
+        config = self.in_steps(self.settings.search)
+        return [self.models_work("Training", config.training, 2), self.colors_work(config, 1)]
+
+    def evaluation_work(self) -> list[Work]:
+        return [
+            self.assess.work(
+                2 * self.settings.test_images, self.untrained(self.settings.search.training)
+            )
+        ]
 
     def train(self) -> None:
         seed, config = self.settings.seed, self.in_steps(self.settings.search)

@@ -17,12 +17,14 @@ from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
 from artifact_design.synthesis import Split, Synthesizer, render_split
 from artifact_design.training import Source, TrainConfig, Trainer, TrainState
-from patch3d.core.classifier import digest
+from patch3d.core.classifier import Classifier, digest
+from patch3d.core.estimate import Work, passes, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import read_json, write_json
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
-from patch3d.models.weights import load_classifier, save_model
+from patch3d.models.loading import load_classifier
+from patch3d.models.weights import save_model
 
 TRAINING, TESTING, ATTACKING, DESIGNING = range(4)
 _HISTORY = "training.json"  # Written last, so it marks a model's folder as whole.
@@ -124,6 +126,24 @@ class StandardExperiment(Experiment):
         """The settings with their length in steps, which the baselines then share."""
         shapes = jax.eval_shape(Synthesizer.create, self.standard, self.scenes)
         return config.in_steps(shapes.epoch_size)
+
+    def _trainer(self, config: TrainConfig) -> Trainer:
+        synthesizer = Synthesizer.create(self.standard, self.scenes)
+        return Trainer.create(key_for(0, TRAINING), synthesizer, self.standard.class_names, config)
+
+    def models_work(self, name: str, config: TrainConfig, models: float) -> Work:
+        trainer = self._trainer(config)
+        return training(name, models * trainer.steps, trainer.start(), trainer.advance)
+
+    def colors_work(self, config: ColorConfig, searches: int) -> Work:
+        images = config.color_images * (
+            len(self.standard.signs) if config.color_classes == "all" else 1
+        )
+        count = searches * config.iterations * images * 3 * (config.color_attack_steps + 2)
+        return passes("Colour updates", count, self.untrained(config.training))
+
+    def untrained(self, config: TrainConfig) -> Classifier:
+        return self._trainer(config).start().classifier
 
     def _once(self, name: str, fit: Callable[[], tuple[Any, ...]], validate: bool) -> None:
         if (self.run.folder / name / _HISTORY).exists():

@@ -13,6 +13,7 @@ from artifact_design.experiments.standard_run import (
     test_images_setting,
 )
 from artifact_design.training import TrainConfig
+from patch3d.core.estimate import Work
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run
 
@@ -32,6 +33,12 @@ class StickersExperiment(StandardExperiment):
         super().__init__(settings, run)
         self.settings = settings
         self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
+
+    def training_work(self) -> list[Work]:
+        return [self.models_work("Training", self.settings.training, 1)]
+
+    def evaluation_work(self) -> list[Work]:
+        return [self.assess.work(self.settings.test_images, self.untrained(self.settings.training))]
 
     def train(self) -> None:
         self.train_model("original", self.settings.seed, self.standard, self.settings.training)

@@ -18,7 +18,7 @@ from patch3d.core.checks import as_float, check_images
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 
-_INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 
 WindowLogits = Callable[[Array, Array, Array], Array]
 """Maps windows (n, wh, ww, 3), offsets (n, 2) and source image indices (n,) to logits."""
@@ -34,10 +34,10 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", tuple(self.size))
-        if self.interpolation not in _INTERPOLATIONS or not 0 < self.crop_fraction <= 1:
+        if self.interpolation not in INTERPOLATIONS or not 0 < self.crop_fraction <= 1:
             raise ValueError(
                 f"got interpolation {self.interpolation!r} and crop fraction {self.crop_fraction}; "
-                f"give one of {', '.join(_INTERPOLATIONS)}, and a fraction in (0, 1]"
+                f"give one of {', '.join(INTERPOLATIONS)}, and a fraction in (0, 1]"
             )
 
 
@@ -50,12 +50,14 @@ class Classifier:
         class_names: One for each logit. Commas separate synonyms.
         preprocessing: Used by `load_images`.
         randomized: `forward` takes a key before the images.
+        differentiable: It has gradients, as an ONNX model does not.
     """
 
     forward: Partial
     class_names: tuple[str, ...] = static()
     preprocessing: Preprocessing = static()
     randomized: bool = static(default=False)
+    differentiable: bool = static(default=True)
     deterministic: ClassVar[bool] = False  # Known to treat each image alone, and always alike.
 
     @staticmethod
@@ -119,6 +121,13 @@ class Classifier:
     ) -> Float[Array, "n classes"]:
         """Classifies each image with its window replaced; differentiable in `windows` only."""
         return self.logits(paste(jax.lax.stop_gradient(images), windows, offsets))
+
+    def require_gradients(self, purpose: str, instead: str) -> None:
+        if not self.differentiable:
+            raise ValueError(
+                f"{purpose} needs gradients, which an ONNX model does not have; {instead}, "
+                "or give the model in PyTorch or JAX"
+            )
 
     def short_name(self, index: Any) -> str:
         """The first synonym of a class, or "NaN" for `top_class`'s -1."""

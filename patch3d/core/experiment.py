@@ -5,6 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import ClassVar
 
+from patch3d.core.estimate import Work
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run
 from patch3d.core.settings import Settings, setting
@@ -42,3 +43,11 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def evaluate(self, folder: Path) -> Findings:
         """Scores the saved products. The report will go into `folder`, as may other files."""
+
+    def training_work(self) -> list[Work]:
+        """What `train` spends its time on, for `--dry_run`."""
+        return []
+
+    def evaluation_work(self) -> list[Work]:
+        """The same for `evaluate`."""
+        return []

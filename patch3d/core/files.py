@@ -1,7 +1,9 @@
 """Reading text files with clear errors, and writing them whole or not at all."""
 
 import contextlib
+import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -25,6 +27,11 @@ def read_text(file: Path) -> str:
         raise ValueError(f"{file} is not UTF-8 text; save it with that encoding") from None
 
 
+def file_digest(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
 def read_json(file: Path) -> Any:
     try:
         return json.loads(read_text(file))
@@ -36,13 +43,21 @@ def read_json(file: Path) -> Any:
 def replacing(file: Path) -> Iterator[Path]:
     """A path to write to, which then replaces `file` in one step."""
     partial = file.with_name(file.name + ".partial")
-    yield partial
-    partial.replace(file)
+    try:
+        yield partial
+        partial.replace(file)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_bytes(file: Path, data: bytes) -> None:
     with replacing(file) as partial:
         partial.write_bytes(data)
+
+
+def copy_file(source: str | Path, file: str | Path) -> None:
+    with replacing(Path(file)) as partial:
+        shutil.copyfile(source, partial)
 
 
 def write_text(file: Path, text: str) -> None:

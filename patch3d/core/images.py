@@ -1,7 +1,5 @@
 """Reading photographs as a classifier expects them, and writing images."""
 
-import contextlib
-import dataclasses
 import functools
 import io
 import math
@@ -11,86 +9,66 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float, Int, UInt8
+from jaxtyping import UInt8
 from numpy.typing import ArrayLike
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
-from patch3d.core.checks import as_float
-from patch3d.core.classifier import Classifier, Preprocessing
+from patch3d.core.classifier import Preprocessing
 
 MAX_LOADED_BYTES = 8 * 2**30
-_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
-_SUFFIXES |= {".webp", ".avif", ".heic", ".heif"}
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Photos:
-    """Preprocessed photographs. `labels` is None unless every folder names a class."""
-
-    pixels: UInt8[np.ndarray, "n h w 3"]
-    labels: Int[np.ndarray, " n"] | None
-    files: tuple[Path, ...]
-
-    @functools.cached_property
-    def images(self) -> Float[np.ndarray, "n h w 3"]:
-        """`pixels` as floats in [0, 1]."""
-        return as_float(self.pixels)
-
-
-def load_images(folder: str | Path, classifier: Classifier) -> Photos:
-    """Loads every photo under `folder`, in name order, with the classifier's preprocessing."""
-    files, labels = list_images(folder), None
-    with contextlib.suppress(ValueError):
-        labels = folder_labels(files, folder, classifier)
-    return Photos(read_photos(files, classifier.preprocessing), labels, tuple(files))
-
-
-def list_images(folder: str | Path) -> list[Path]:
-    """The image files under `folder`, sorted, leaving out hidden files and folders."""
-    root = Path(folder).expanduser()
-    if not root.is_dir():
-        raise ValueError(f"there is no folder {str(root)!r}; give a folder of photos")
-    files, seen = [], set()
-    for parent, folders, names in os.walk(root, followlinks=True):
-        seen.add(Path(parent).resolve())
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith(".") and Path(parent, name).resolve() not in seen
-        ]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    files = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
-    if not files:
-        raise ValueError(f"{root} holds no images; give a folder of JPEG or PNG photos")
-    return files
-
-
-def folder_labels(files: Sequence[Path], folder: str | Path, classifier: Classifier) -> np.ndarray:
-    """Each file's class, from its folder's name: an index, a class name or a WordNet id."""
-    root, classes = Path(folder).expanduser(), {}
-    for parent in dict.fromkeys(file.parent for file in files):
-        if parent == root:
-            raise ValueError(f"{root} has photos outside class folders; give each class a folder")
-        try:
-            classes[parent] = classifier.class_index(parent.name)
-        except ValueError as error:
-            raise ValueError(f"folder {parent} does not name a class: {error}") from None
-    return np.array([classes[file.parent] for file in files], np.int32)
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF")
+_PROFILED = {
+    "RGB": "RGB",
+    "RGBA": "RGBA",
+    "L": "RGB",
+    "CMYK": "RGB",
+}  # Each mode's after conversion.
 
 
 def open_image(file: Path, data: bytes | None = None) -> Image.Image:
-    """Decodes a file, or its `data`, upright, as RGB or, if it has transparency, as RGBA."""
+    """Decodes a file, or its `data`, upright and in sRGB: as RGBA if it has transparency."""
+    _register_heif()
     try:
         with Image.open(file if data is None else io.BytesIO(data), formats=_FORMATS) as stored:
             image = ImageOps.exif_transpose(stored)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except (
+        EOFError,
+        OSError,
+        RuntimeError,
+        SyntaxError,
+        ValueError,
+        Image.DecompressionBombError,
+    ) as error:
         raise ValueError(f"cannot read the image {file} ({error}); convert or remove it") from None
+    profile = image.info.get("icc_profile")
     if image.mode == "F":
         raise ValueError(f"{file} holds floats of unknown range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit greys instead of scaling them.
         image = Image.fromarray(to_bytes(np.asarray(image) / 65535))
-    return image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.has_transparency_data or image.mode not in _PROFILED:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    transform = _to_srgb(profile, image.mode) if profile else None
+    return transform.apply(image) if transform else image.convert(_PROFILED[image.mode])
+
+
+@functools.cache
+def _register_heif() -> None:
+    import pillow_heif  # Registering changes Pillow for the whole process, so not on import.
+
+    pillow_heif.register_heif_opener()
+
+
+@functools.lru_cache(32)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a damaged profile or one of another colour space, which viewers ignore too."""
+    try:
+        profiles = ImageCms.ImageCmsProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB")
+        # Without its one-pixel cache, a transform can serve several threads.
+        return ImageCms.buildTransform(
+            *profiles, mode, _PROFILED[mode], flags=ImageCms.Flags.NOCACHE
+        )
+    except (ImageCms.PyCMSError, OSError):
+        return None
 
 
 def read_images(

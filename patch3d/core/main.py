@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +10,13 @@ from pathlib import Path
 import jax
 
 from patch3d.core import flags
+from patch3d.core.checkpoints import handling, interrupt
+from patch3d.core.estimate import Work, estimate
 from patch3d.core.experiment import Experiment
+from patch3d.core.files import copy_file
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run, write_results
-from patch3d.core.settings import Settings
+from patch3d.core.settings import CODE, Settings
 
 Experiments = Sequence[type[Experiment]]
 
@@ -22,6 +26,7 @@ eval:  evaluate a finished run again; flags override its saved settings.
        With a new --workdir, test a --patch image, or else a --model's robustness.
 
   --workdir: The run directory.
+  --dry_run: Check the settings and inputs, and estimate time and memory. Writes nothing.
   --flagfile: A file of flags, one on each line. Later flags override earlier ones.
   --preset: A shipped flagfile: {presets}.
   --experiment: One of {experiments}. Add --help for its flags."""
@@ -37,19 +42,21 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
             return 0
         if command not in _COMMANDS:
             raise ValueError(f"got the command {command!r}; give train or eval, or --help")
+        dry = texts.pop("dry_run", None) is not None
         if not texts.get("workdir"):
             raise ValueError("--workdir is missing; give the run's folder, as in --workdir=runs/a")
         _cache_compilations()
-        return _COMMANDS[command](experiments, Run(texts.pop("workdir")), texts)
+        with handling(interrupt, signal.SIGTERM):
+            return _COMMANDS[command](experiments, Run(texts.pop("workdir")), texts, dry)
     except (ValueError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("interrupted; the same command resumes from the last checkpoint", file=sys.stderr)
-        return 130
+        return 128 + (stop.args or [signal.SIGINT])[0]
 
 
-def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
+def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool) -> int:
     name = texts.pop("experiment", None)
     if run.started:
         record = run.record()
@@ -65,8 +72,19 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
         run.check_free()
         kind = _find(experiments, name)
         settings = flags.apply(kind.defaults, texts)
+    _check_code(settings, texts)
     experiment = kind(settings, run)
+    if dry:
+        return _estimate([*experiment.training_work(), *experiment.evaluation_work()])
     with run.locked():
+        if run.finished:
+            raise ValueError(f"another process has just finished the run in {run.folder}")
+        if run.started:  # Perhaps by another process, since the checks above.
+            run.check_unchanged(
+                "settings",
+                kind.defaults.updated(run.record()["settings"]).values(),
+                settings.values(),
+            )
         run.begin(kind.name, settings.values(), experiment.inputs)
         experiment.train()
         findings = experiment.evaluate(run.folder)
@@ -75,13 +93,13 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     return _status(findings.failure)
 
 
-def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
+def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool) -> int:
     untrained = [kind.name for kind in experiments if not kind.trains]
     if not run.started and texts.keys() & {"model", "images", "patch", "experiment"}:
         texts = {"experiment": "transfer" if "patch" in texts else untrained[-1]} | texts
     name = texts.get("experiment") or run.record()["experiment"]
     if name in untrained and not run.finished:
-        return _train(experiments, run, texts)
+        return _train(experiments, run, texts, dry)
     record = run.record()
     run.check_unchanged("settings", record, {"experiment": texts.pop("experiment", name)})
     if not run.finished:
@@ -93,7 +111,10 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
     for name in sorted(changed):
         if not settings.declared()[name].rule.evaluation:
             raise ValueError(f"--{name} is fixed by training; to change it, use a new --workdir")
+    _check_code(settings, texts)
     experiment = kind(settings, run)
+    if dry:
+        return _estimate(experiment.evaluation_work())
     with run.locked():
         folder = run.new_evaluation()
         findings = experiment.evaluate(folder)
@@ -101,12 +122,30 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str]) -> int:
         run.forget()
         added = {name for name, value in saved.values().items() if value is None}
         if changed <= added and not findings.failure and run.is_extended_by(findings.metrics):
-            shutil.copytree(folder, run.folder, dirs_exist_ok=True)
+            shutil.copytree(folder, run.folder, copy_function=copy_file, dirs_exist_ok=True)
             print(f"The new figures were also added to {run.folder / 'results.json'}")
     return _status(findings.failure)
 
 
 _COMMANDS = {"train": _train, "eval": _evaluate}
+
+
+def _check_code(settings: Settings, texts: dict[str, str]) -> None:
+    """A run directory may come from anyone, so what it records never chooses code to run."""
+    for name, value in settings.values().items():
+        if (
+            isinstance(value, str)
+            and name not in texts
+            and any(w.strip().startswith(CODE) for w in value.split(","))
+        ):
+            raise ValueError(f"this run calls code; to allow that, give --{name}={value} again")
+
+
+def _estimate(works: Sequence[Work]) -> int:
+    print("The settings and inputs are in order, and nothing was written. Estimates:")
+    for name, value in estimate(works).items():
+        print(f"  {name}: {value}")
+    return 0
 
 
 def _status(failure: str | None) -> int:

@@ -1,17 +1,21 @@
 """Sets of photographs: in memory, or decoded from their files a few at a time."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, Int, UInt8
 
-from patch3d.core.checks import check_images
-from patch3d.core.classifier import Preprocessing
+from patch3d.core.checks import as_float, check_images
+from patch3d.core.classifier import Classifier, Preprocessing
+from patch3d.core.files import file_digest
 from patch3d.core.images import read_photos
+from patch3d.core.listing import has_labels, list_images, list_labels
+from patch3d.core.report import contact_sheet
 
 _KEPT_BYTES = 2**28  # A set that decodes to more is streamed.
 _CHECKED_TOGETHER = 64
@@ -31,9 +35,45 @@ class PhotoStream:
     def shape(self) -> tuple[int, ...]:
         return len(self), *self.how.size, 3
 
-    def __getitem__(self, rows: Any) -> UInt8[np.ndarray, "n h w 3"]:
-        distinct, order = np.unique(np.arange(len(self))[rows], return_inverse=True)
-        return read_photos([self.files[row] for row in distinct], self.how)[order]
+    def __getitem__(self, rows: Any) -> UInt8[np.ndarray, "*n h w 3"]:
+        chosen = np.arange(len(self))[rows]
+        distinct, order = np.unique(chosen, return_inverse=True)
+        pixels = read_photos([self.files[row] for row in distinct], self.how)
+        return pixels[order.reshape(np.shape(chosen))]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Photos:
+    """Preprocessed photographs. `labels` is None unless their folders or table name classes."""
+
+    pixels: Any
+    labels: Int[np.ndarray, " n"] | None
+    files: tuple[Path, ...]
+
+    @functools.cached_property
+    def images(self) -> Float[np.ndarray, "n h w 3"]:
+        """`pixels`, which are bytes, as floats in [0, 1]."""
+        return as_float(self.pixels[:])
+
+    def _repr_png_(self) -> bytes:
+        return contact_sheet(self.pixels, self.files).png
+
+
+def load_images(source: str | Path | None, classifier: Classifier, stream: bool = False) -> Photos:
+    """Loads the photos under a folder or listed in a CSV, with the classifier's preprocessing.
+
+    None gives 12 sample photos.
+    With `stream`, `pixels` decodes photos only as they are needed, so they may exceed memory.
+    """
+    files, labels, how = list_images(source), None, classifier.preprocessing
+    try:
+        labels = None if source is None else list_labels(source, files, classifier.class_names)
+    except ValueError:
+        if source and has_labels(source):
+            raise
+    return Photos(
+        PhotoStream(files, how) if stream else read_photos(files, how), labels, tuple(files)
+    )
 
 
 def open_photos(files: Sequence[Path], how: Preprocessing) -> Any:
@@ -49,3 +89,10 @@ def open_photos(files: Sequence[Path], how: Preprocessing) -> Any:
 def check_photos(images: Any) -> Any:
     """As `check_images`, for the functions that also take a stream."""
     return images if isinstance(images, PhotoStream) else check_images(images)
+
+
+def fingerprint(images: Any) -> Any:
+    """Arrays that change whenever the images do: themselves, or a stream's files' digests."""
+    if not isinstance(images, PhotoStream):
+        return images
+    return np.array([str(images.how), *map(file_digest, images.files)])

@@ -38,12 +38,15 @@ def gallery(
     titles: Sequence[Sequence[str]] = (),
     row_names: Sequence[str] = (),
     inches: float = 1.2,
+    heading: str = "",
 ) -> bytes:
     """Rows of images in [0, 1]; `titles[i]` stands above row i."""
     png, columns = io.BytesIO(), max(map(len, rows))
     with _drawing(
-        columns * inches + 0.3, len(rows) * inches + 0.3 * sum(map(bool, titles)), png
+        columns * inches + 0.3, len(rows) * inches + 0.3 * sum(map(bool, [heading, *titles])), png
     ) as figure:
+        if heading:
+            figure.suptitle(heading)
         for (i, j), axes in np.ndenumerate(figure.subplots(len(rows), columns, squeeze=False)):
             axes.set(xticks=[], yticks=[], frame_on=False)
             if j < len(rows[i]):
@@ -53,7 +56,7 @@ def gallery(
                     wrapped = (textwrap.fill(line, int(15 * inches), max_lines=2) for line in lines)
                     axes.set_title("\n".join(wrapped), fontsize=8)
             if j == 0 and row_names:
-                axes.set_ylabel(row_names[i])
+                axes.set_ylabel(textwrap.fill(row_names[i], int(14 * inches), max_lines=3))
     return png.getvalue()
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from patch3d.core import plots
 from patch3d.core.checks import as_float
 from patch3d.core.files import replacing, write_text
+from patch3d.core.stored_array import StoredArray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Findings:
         summary: The headline figures by name, for the report and the terminal.
         sections: Paragraphs, tables and figures under each heading.
         records: Per-image tables by name, each saved as `<name>.csv`.
-        arrays: Each saved as `<name>.npy`.
+        arrays: Each moved to `<name>.npy`.
         warnings: Reasons to doubt the figures.
         failure: Why a threshold that the user set was not met.
     """
@@ -55,7 +56,7 @@ class Findings:
     summary: Mapping[str, str]
     sections: Mapping[str, Sequence[Block]]
     records: Mapping[str, Table]
-    arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    arrays: Mapping[str, StoredArray] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
     failure: str | None = None
 
@@ -83,7 +84,7 @@ def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]
     for name, table in findings.records.items():
         write_csv(folder / f"{name}.csv", table)
     for name, array in findings.arrays.items():
-        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+        array.file.replace(folder / f"{name}.npy")
     page = fill_template(
         "patch3d.core", "report.html.jinja", findings=findings, provenance=provenance
     )

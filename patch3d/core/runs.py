@@ -4,34 +4,24 @@ import contextlib
 import json
 import platform
 import shutil
-import time
 from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 import jax
 import numpy as np
-from tqdm.auto import tqdm
 
 from patch3d.core.batching import Arrays, Memo
+from patch3d.core.checkpoints import State, advance_saving
 from patch3d.core.files import read_json, replacing, write_json
 from patch3d.core.report import Findings, write_report
+from patch3d.core.stored_array import StoredArray
 from patch3d.core.version import __version__
 
 FORMAT_VERSION = 1
-CHECKPOINT_SECONDS = 30.0
-_CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
 _LOCK, _STEPS = ".lock", "unfinished_evaluation"
-
-State = TypeVar("State")
-
-
-def progress_bar(name: str, total: int, unit: str = "", done: int = 0) -> tqdm:
-    """A bar on standard error, with the time left. Without a unit, it shows no counts."""
-    layout = None if unit else "{l_bar}{bar}| [{elapsed}<{remaining}]"
-    return tqdm(desc=name, total=total, initial=done, unit=unit, bar_format=layout, mininterval=1)
 
 
 class Run:
@@ -105,31 +95,7 @@ class Run:
         self, name: str, state: State, advance: Callable[[State, int], State], steps: int
     ) -> State:
         """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
-        import orbax.checkpoint as ocp  # Slow to import, and not needed to evaluate.
-
-        options = ocp.CheckpointManagerOptions(max_to_keep=2, enable_async_checkpointing=False)
-        with ocp.CheckpointManager(self.folder / "checkpoints" / name, options=options) as manager:
-            done = manager.latest_step() or 0
-            if done:
-                restored = manager.restore(done, args=ocp.args.StandardRestore(state))
-                state = jax.tree.map(lambda leaf: jax.numpy.asarray(np.asarray(leaf)), restored)
-            chunk, saved_at = 1, time.monotonic()
-            with progress_bar(name, steps, "step", done) as bar:
-                while done < steps:
-                    chunk, began = min(chunk, steps - done), time.monotonic()
-                    state = jax.block_until_ready(advance(state, chunk))
-                    done, now = done + chunk, time.monotonic()
-                    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-                        raise ValueError(
-                            f"training diverged before step {done}; "
-                            "lower --learning_rate in a new --workdir"
-                        )
-                    bar.update(chunk)
-                    if done == steps or now - saved_at >= CHECKPOINT_SECONDS:
-                        manager.save(done, args=ocp.args.StandardSave(state))
-                        saved_at = now
-                    chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / (now - began))))
-        return state
+        return advance_saving(self.folder, name, state, advance, steps)
 
     def memo(self, work: str) -> Memo:
         """Keeps the named steps of an evaluation until `forget`, so that it can resume.
@@ -150,12 +116,16 @@ class Run:
 
         return recall
 
+    def scratch(self, name: str, shape: tuple[int, ...]) -> StoredArray:
+        """An array on disk that lasts until `forget`."""
+        return StoredArray(self.folder / _STEPS / f"{name}.npy", shape)
+
     def forget(self) -> None:
         shutil.rmtree(self.folder / _STEPS, ignore_errors=True)
 
     def new_evaluation(self) -> Path:
-        """An unused folder for a further evaluation."""
-        taken = (self.folder / "evaluations").glob("*")
+        """The folder for a further evaluation: a new one, or the one that was interrupted."""
+        taken = (file.parent for file in (self.folder / "evaluations").glob("*/results.json"))
         number = max((int(f.name) for f in taken if f.name.isdecimal()), default=0) + 1
         return self.folder / "evaluations" / f"{number:03}"
 

@@ -13,6 +13,7 @@ import numpy as np
 
 Range = tuple[float, float]
 Numbers = tuple[float, ...]
+CODE = "python:"  # Begins a value that names code to run.
 
 
 @dataclasses.dataclass(frozen=True)

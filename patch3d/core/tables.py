@@ -67,7 +67,7 @@ def read_table(file: Path, *columns: str) -> Iterator[Row]:
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            row = Row(zip(header, map(str.strip, cells), strict=False))
+            row = Row(zip(header, [*map(str.strip, cells), *[""] * len(header)], strict=False))
             row.where = f"{file}, line {start + 1 + reader.line_num}"
             if any(cell.strip() for cell in cells[len(header) :]):
                 raise ValueError(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from patch3d.core import plots
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json, write_bytes
 from patch3d.core.images import encode_png
 from patch3d.core.report import Figure, Findings
@@ -12,7 +13,7 @@ from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings
 from patch3d.experiments.scoring import Scoring, score
-from patch3d.models.weights import load_classifier
+from patch3d.models.loading import load_classifier
 from patch3d.optimize import PatchConfig, PatchTrainer
 
 
@@ -39,7 +40,7 @@ class PatchExperiment(PhotoExperiment):
 
     def check(self, test_photos: int) -> None:
         s, models = self.settings, [self.classifier]
-        s.scoring.check(test_photos)
+        s.scoring.trials(test_photos)
         self.classifier.class_index(s.scoring.target)
         if self.run.finished:
             return
@@ -52,6 +53,14 @@ class PatchExperiment(PhotoExperiment):
         config = s.patch.updated({"side": s.scoring.rig.side})
         goal = ([s.scoring.target], [s.scoring.poses])
         self.trainer = PatchTrainer.create(self.train_key, models, *goal, s.camera, config)
+
+    def training_work(self) -> list[Work]:
+        return [self.sample_work("Training", self.trainer, 1)]
+
+    def evaluation_work(self) -> list[Work]:
+        return [
+            passes("Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier)
+        ]
 
     def train(self) -> None:
         state = self.optimize("patch", self.trainer)

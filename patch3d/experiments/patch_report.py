@@ -65,7 +65,7 @@ def findings(trials: Trials, counts: str, warnings: Sequence[str]) -> Findings:
     swept, drawn = np.split(trials.predictions, [math.prod(trials.grid.shape)], axis=1)
     sweep = Sweep(trials.grid, trials.target, swept.reshape(-1, *trials.grid.shape))
     scores, name = sweep_report.scores([sweep]), trials.classifier.short_name(trials.target)
-    metrics = scores | {
+    metrics: dict[str, Any] = scores | {
         "success": rate(drawn == trials.target),
         "success_without_patch": rate(trials.without_patch == trials.target),
         "target": trials.target,

@@ -9,24 +9,29 @@ import jax
 import numpy as np
 
 from patch3d.core.classifier import Classifier, digest
+from patch3d.core.estimate import Work, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import read_json, write_json
+from patch3d.core.listing import list_images
 from patch3d.core.photos import open_photos
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.experiments import photos
 from patch3d.geometry import Camera
-from patch3d.models.weights import DEFAULT_MODEL, MODEL_HELP, load_classifier
+from patch3d.models.description import ModelSettings
+from patch3d.models.loading import load_classifier
 from patch3d.optimize import PatchState, PatchTrainer
 
 _FEW_PHOTOS = 30
 
 
 @dataclasses.dataclass(frozen=True)
-class PhotoSettings(ExperimentSettings):
-    model: str = setting(DEFAULT_MODEL, MODEL_HELP, evaluation=True, path=True)
+class PhotoSettings(ModelSettings, ExperimentSettings):
     images: str | None = setting(
-        None, "A folder of photos. Left out, 12 sample photos are used.", evaluation=True, path=True
+        None,
+        "A folder or a CSV of photos. Left out, 12 samples are used.",
+        evaluation=True,
+        path=True,
     )
     test_images: int = setting(320, "The most photos to test on.", 1, 10**6, evaluation=True)
     camera: Camera = Camera()
@@ -41,9 +46,9 @@ class PhotoExperiment(Experiment):
     """Its test photos are never ones that a patch was trained on."""
 
     def __init__(self, settings: PhotoSettings, run: Run, trained_on: Collection[str] = ()) -> None:
-        self.run, files = run, photos.photo_files(settings.images)
+        self.run, files = run, list_images(settings.images)
         self.train_key, self.test_key = jax.random.split(jax.random.key(settings.seed))
-        self.classifier = load_classifier(settings.model)
+        self.classifier = load_classifier(settings.model, **settings.description.values())
         self.check(min(len(files), settings.test_images))
         train: photos.Chosen = {}
         if isinstance(settings, TrainingSettings) and not run.finished:
@@ -70,6 +75,10 @@ class PhotoExperiment(Experiment):
     def optimize(self, name: str, trainer: PatchTrainer, images: object = None) -> PatchState:
         advance = partial(trainer.advance, self.train_photos if images is None else images)
         return self.run.train(name, trainer.start(), advance, trainer.config.steps)
+
+    def sample_work(self, name: str, trainer: PatchTrainer, times: float) -> Work:
+        advance = partial(trainer.advance, self.train_photos)
+        return training(name, times * trainer.config.steps, trainer.start(), advance)
 
     def save_history(self, **history: object) -> None:
         write_json(self.run.folder / "training.json", history | {"photos": self.trained_on})

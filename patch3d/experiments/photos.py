@@ -1,42 +1,14 @@
 """Choosing disjoint training and test photos."""
 
-import hashlib
-import importlib.util
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from patch3d.core.images import list_images
-
-# Real photographs in scikit-image's wheel; no two show one scene.
-_SHIPPED = (
-    "astronaut.png",
-    "brick.png",
-    "camera.png",
-    "chelsea.png",
-    "clock_motion.png",
-    "coffee.png",
-    "coins.png",
-    "grass.png",
-    "gravel.png",
-    "hubble_deep_field.jpg",
-    "motorcycle_left.png",
-    "rocket.jpg",
-)
+from patch3d.core.files import file_digest
 
 Chosen = dict[str, Path]
 """Files by the SHA-256 of their bytes, so that a copy under another name is the same photo."""
-
-
-def photo_files(folder: str | None) -> list[Path]:
-    """The photos under `folder` or, without one, the few that scikit-image ships."""
-    if folder is not None:
-        return list_images(folder)
-    package = importlib.util.find_spec("skimage")
-    if package is None or package.origin is None:
-        raise ValueError("scikit-image is not installed; install it, or give --images")
-    return [Path(package.origin).parent / "data" / name for name in _SHIPPED]
 
 
 def _distinct(
@@ -46,8 +18,7 @@ def _distinct(
     for index in np.random.default_rng(seed).permutation(len(files)):
         if len(seen) - len(used) == most:
             return
-        with files[index].open("rb") as stream:
-            digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        digest = file_digest(files[index])
         if digest not in seen:
             seen.add(digest)
             yield digest, files[index]

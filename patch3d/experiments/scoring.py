@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from patch3d.conditions import Conditions
+from patch3d.core.checkpoints import progress_bar
 from patch3d.core.report import Findings
-from patch3d.core.runs import progress_bar
 from patch3d.core.settings import Range, Settings, setting
 from patch3d.experiments.patch_report import Trials, findings
 from patch3d.experiments.photo_run import PhotoExperiment
@@ -88,9 +88,9 @@ class Scoring(Settings):
             axes[axis] = np.linspace(low, high, self.sweep_points)
         return self.poses.grid(**axes)
 
-    def check(self, photos: int) -> None:
+    def trials(self, photos: int) -> int:
         searched = CANDIDATES * self.worst_case_rounds
-        check_trials(photos * (math.prod(self.grid().shape) + self.test_poses + searched))
+        return check_trials(photos * (math.prod(self.grid().shape) + self.test_poses + searched))
 
 
 def score(experiment: PhotoExperiment, settings: Scoring, file: Path, folder: Path) -> Findings:

@@ -2,17 +2,21 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from patch3d.core import plots
+from patch3d.core.batching import Arrays
+from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work
 from patch3d.core.files import read_json
 from patch3d.core.photos import open_photos
 from patch3d.core.report import Block, Figure, Findings, Table
-from patch3d.core.runs import Run, progress_bar
+from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
 from patch3d.experiments.groups import load_patches, train_groups
@@ -23,7 +27,7 @@ from patch3d.render import Rig
 from patch3d.trials import check_trials, run_trials
 
 TIERS = ("top", "middle", "bottom")
-_SCORED_TOGETHER, _GALLERY = 32, 5
+_SCORED_TOGETHER, _GALLERY, _SAMPLED = 32, 5, 4
 
 Ranking = list[dict[str, Any]]
 """Each target's `index`, `name`, `success` (a rate) and mean `margin`, best first."""
@@ -86,6 +90,22 @@ class ScreeningExperiment(PhotoExperiment):
                     "give more --targets or a smaller --tier_size"
                 )
 
+    def patches_work(self, name: str, count: int, steps: int, poses: PoseRange) -> Work:
+        s, targets = self.settings, range(min(count, self.classifier.num_classes, _SAMPLED))
+        config = s.patch.updated({"steps": steps})
+        trainer = PatchTrainer.create(
+            self.train_key, self.classifier, targets, [poses], s.camera, config
+        )
+        return self.sample_work(name, trainer, count / len(targets))
+
+    def training_work(self) -> list[Work]:
+        steps = self.settings.screening_steps or self.settings.patch.steps
+        return (
+            [self.patches_work("Screening", len(self.candidates), steps, PoseRange())]
+            if self.screens
+            else []
+        )
+
     def screen(self) -> Ranking:
         s, how, frontal = self.settings, self.classifier.preprocessing, PoseRange()
         count = min(s.screening_images, max(len(self.train_files) // 3, 1))
@@ -102,12 +122,16 @@ class ScreeningExperiment(PhotoExperiment):
             [],
         )
         with progress_bar("ranking", count * len(self.candidates), "image") as bar:
+
+            def attempt(patches: np.ndarray, targets: list[int]) -> Arrays:
+                inputs = (self.classifier, patches, targets, judged, poses, self.rig)
+                return run_trials(self.test_key, *inputs, bar.update)._asdict()
+
             for start in range(0, len(self.candidates), _SCORED_TOGETHER):
                 targets = self.candidates[start : start + _SCORED_TOGETHER]
                 patches = load_patches(self.run.folder, "screening", targets)
-                inputs = (self.classifier, patches, targets, judged, poses, self.rig)
                 found = self.run.memo(f"screening-{digest(patches)[:16]}")(
-                    str(start), lambda i=inputs: run_trials(self.test_key, *i, bar.update)._asdict()
+                    str(start), partial(attempt, patches, targets)
                 )
                 ranking += [
                     {

@@ -7,10 +7,11 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json
 from patch3d.core.report import Block, Findings, Table
-from patch3d.core.runs import progress_bar
 from patch3d.core.settings import listed, setting
 from patch3d.experiments import tables_report
 from patch3d.experiments.groups import load_patches, train_groups
@@ -45,6 +46,7 @@ class TablesSettings(ScreeningSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        listed(self.studies, STUDIES, "study")
         screening = ("targets", "tier_size", "screening_steps", "screening_images")
         for name in screening if self.given else ():
             if getattr(self, name) != getattr(ScreeningSettings, name):
@@ -77,19 +79,30 @@ class TablesExperiment(ScreeningExperiment):
             if s.given
             else 3 * s.tier_size
         )
-        for study in map(STUDIES.__getitem__, s.study_names):
-            poses = math.prod(study.grid(s.sweep_points).shape)
-            check_trials(test_photos * poses * count * len(study.ranges(s.ranges)))
+        self.target_count, studies = count, [STUDIES[name] for name in s.study_names]
+        self.ranges = {range_name(r): r for study in studies for r in study.ranges(s.ranges)}
+        poses = [
+            math.prod(study.grid(s.sweep_points).shape) * len(study.ranges(s.ranges))
+            for study in studies
+        ]
+        self.trials = sum(check_trials(test_photos * count * each) for each in poses) / test_photos
+
+    def training_work(self) -> list[Work]:
+        count, widest = self.target_count * len(self.ranges), list(self.ranges.values())[-1]
+        return [
+            *super().training_work(),
+            self.patches_work("Training", count, self.settings.patch.steps, widest),
+        ]
+
+    def evaluation_work(self) -> list[Work]:
+        return [passes("Sweeps", self.trials * len(self.test_files), self.classifier)]
 
     def train(self) -> None:
         s = self.settings
         ranking = self.screen() if self.screens else []
         chosen = self.given or tiers(ranking, s.tier_size)
-        ranges = {
-            range_name(r): r for name in s.study_names for r in STUDIES[name].ranges(s.ranges)
-        }
         targets = [target for tier in chosen.values() for target in tier]
-        train_groups(self, "patches", ranges, targets, s.camera, s.patch)
+        train_groups(self, "patches", self.ranges, targets, s.camera, s.patch)
         self.save_history(ranking=ranking, tiers=chosen)
 
     def evaluate(self, folder: Path) -> Findings:
@@ -97,7 +110,8 @@ class TablesExperiment(ScreeningExperiment):
         chosen: dict[str, list[int]] = history["tiers"]
         targets = [target for tier in chosen.values() for target in tier]
         without = predict_without_patch(self.test_key, self.classifier, self.test_photos, self.rig)
-        metrics, summary, records, found = {}, {}, {}, []
+        metrics, records, found = {}, {}, []
+        summary: dict[str, str] = {}
         sections: dict[str, list[Block]] = {}
         for name in s.study_names:
             study = STUDIES[name]

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from patch3d.core.classifier import digest
+from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run
@@ -48,8 +49,13 @@ class TransferExperiment(PhotoExperiment):
         self.inputs["patch_sha256"] = digest(pixels)
 
     def check(self, test_photos: int) -> None:
-        self.settings.scoring.check(test_photos)
+        self.settings.scoring.trials(test_photos)
         self.classifier.class_index(self.settings.scoring.target)
+
+    def evaluation_work(self) -> list[Work]:
+        return [
+            passes("Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier)
+        ]
 
     def train(self) -> None:
         """There is nothing to train."""

@@ -37,6 +37,14 @@ class Layers(Protocol[T]):
 
 Architecture = Callable[[Layers[Any], Any, int], Any]
 
+# Whether the blocks are bottlenecks, and how many each stage has.
+RESNETS = {
+    "resnet18": (False, (2, 2, 2, 2)),
+    "resnet34": (False, (3, 4, 6, 3)),
+    "resnet50": (True, (3, 4, 6, 3)),
+    "resnet101": (True, (3, 4, 23, 3)),
+    "resnet152": (True, (3, 8, 36, 3)),
+}
 # Each stage's features, blocks and first stride.
 MOBILENET_STAGES = (
     (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
@@ -119,8 +127,12 @@ def small_cnn(layers: Layers[T], x: T, num_classes: int) -> T:
 
 
 ARCHITECTURES: dict[str, Architecture] = {
-    "resnet18": partial(resnet, branch=_basic, depths=(2, 2, 2, 2), width=64),
-    "resnet50": partial(resnet, branch=_bottleneck, depths=(3, 4, 6, 3), width=256),
+    **{
+        name: partial(
+            resnet, branch=_bottleneck if wide else _basic, depths=depths, width=256 if wide else 64
+        )
+        for name, (wide, depths) in RESNETS.items()
+    },
     "mobilenet_v2": mobilenet_v2,
     "vgg16_bn": vgg16,
     "small_cnn": small_cnn,

@@ -7,23 +7,21 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
-from patch3d.core.classifier import Classifier, Preprocessing, WindowLogits
+from patch3d.core.classifier import Classifier, WindowLogits
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 from patch3d.models.architectures import ARCHITECTURES, Layers
+from patch3d.models.description import Inputs
 from patch3d.models.folded import Folded, Variables, Weights, fold
 from patch3d.models.windowed import Recording, Window, Windowed
 
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
-    """Everything about a model but its weights. The defaults are torchvision's for ImageNet."""
+    """Everything about a model of a built-in architecture but its weights."""
 
     architecture: str
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing = Preprocessing()
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    inputs: Inputs
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:
@@ -32,12 +30,9 @@ class ModelSpec:
                 f"choose one of {', '.join(ARCHITECTURES)}"
             )
 
-    def normalize(self, images: Array) -> Array:
-        return (images - jnp.array(self.mean, images.dtype)) / jnp.array(self.std, images.dtype)
-
     def run(self, layers: Layers, normalized: Array | Window) -> Array:
         """The architecture's logits under the given layer operations."""
-        return ARCHITECTURES[self.architecture](layers, normalized, len(self.class_names))
+        return ARCHITECTURES[self.architecture](layers, normalized, len(self.inputs.class_names))
 
 
 @pytree
@@ -48,7 +43,7 @@ class FoldedModel:
     spec: ModelSpec = static()
 
     def __call__(self, images: Array) -> Array:
-        return self.spec.run(Folded(self.weights), self.spec.normalize(images))
+        return self.spec.run(Folded(self.weights), self.spec.inputs.normalize(images))
 
 
 @pytree
@@ -60,9 +55,9 @@ class Network(Classifier):
     @staticmethod
     def from_variables(spec: ModelSpec, variables: Variables) -> "Network":
         """The inference-mode classifier of trainable variables."""
-        weights = fold(ARCHITECTURES[spec.architecture], variables, len(spec.class_names))
+        weights = fold(ARCHITECTURES[spec.architecture], variables, len(spec.inputs.class_names))
         forward = Partial(FoldedModel.__call__, FoldedModel(weights, spec))
-        return Network(forward, spec.class_names, spec.preprocessing)
+        return Network(forward, spec.inputs.class_names, spec.inputs.preprocessing)
 
     def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
         return self._windowed(images, replay=False)
@@ -79,13 +74,13 @@ class Network(Classifier):
 
     def _windowed(self, images: Array, replay: bool) -> WindowLogits:
         model: FoldedModel = self.forward.args[0]
-        recording, normalized = Recording(model.weights), model.spec.normalize(images)
+        recording, normalized = Recording(model.weights), model.spec.inputs.normalize(images)
         model.spec.run(recording, normalized)
 
         def logits(windows: Array, offsets: Array, sources: Array) -> Array:
             layers = Windowed(model.weights, recording.maps, sources, replay)
             return model.spec.run(
-                layers, Window(model.spec.normalize(windows), offsets, normalized)
+                layers, Window(model.spec.inputs.normalize(windows), offsets, normalized)
             )
 
         return logits

@@ -55,10 +55,10 @@ class Trainable(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: bool) -> Array:
-        return self.spec.run(_Trainable(training), self.spec.normalize(images))
+        return self.spec.run(_Trainable(training), self.spec.inputs.normalize(images))
 
 
 @jax.jit(static_argnums=1)
 def initialize(key: PRNGKeyArray, spec: ModelSpec) -> Variables:
     """Fresh variables for training from scratch."""
-    return Trainable(spec).init(key, jnp.zeros((1, *spec.preprocessing.size, 3)), False)
+    return Trainable(spec).init(key, jnp.zeros((1, *spec.inputs.preprocessing.size, 3)), False)

@@ -1,8 +1,8 @@
-"""Reading and writing models in timm's layout: `model.safetensors` beside `config.json`."""
+"""The built-in architectures' variables, to and from files with PyTorch's names and layouts."""
 
 import json
+import pickle
 import re
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from patch3d.core.classifier import Classifier, Preprocessing
-from patch3d.core.files import read_json
+from patch3d.core.extras import optional
+from patch3d.core.files import write_bytes, write_text
+from patch3d.models.architectures import MOBILENET_STAGES, RESNETS
 from patch3d.models.folded import Variables
-from patch3d.models.network import ModelSpec, Network
+from patch3d.models.network import ModelSpec
 
-DEFAULT_MODEL = "timm/resnet50.tv_in1k"
-MODEL_HELP = "A name on huggingface.co, a safetensors file or a run directory."
-_WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+PICKLED = (".pt", ".pth", ".bin", ".ckpt", ".tar")
 _TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
@@ -27,157 +27,133 @@ _TORCH_NAMES = {
     "var": "running_var",
 }
 _FROM_TORCH_AXES = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
+_VGG_FLATTENED = "classifier.0.weight"  # PyTorch flattens channels first, and we last.
+
+Tensors = dict[str, np.ndarray]
 
 
-def load_classifier(source: str | Path = DEFAULT_MODEL) -> Classifier:
-    """Loads a model with its preprocessing and class names.
+def read_tensors(file: Path) -> Tensors:
+    """A safetensors file or, through PyTorch's loader of plain tensors, a checkpoint."""
+    if file.suffix.lower() not in PICKLED:
+        try:
+            tensors = safetensors.numpy.load_file(file)
+        except (safetensors.SafetensorError, OSError, TypeError) as error:
+            raise ValueError(f"{file} is not a readable safetensors file: {error}") from None
+    else:
+        torch = optional("torch", "torch", f"reading {file}")
+        try:
+            stored = torch.load(file, "cpu", weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+            raise ValueError(
+                f"{file} is damaged, or holds objects whose loading would run code; "
+                "save only the weights, with torch.save(model.state_dict(), file)"
+            ) from None
+        for key in ("state_dict", "model_state_dict", "model"):
+            stored = stored.get(key, stored) if isinstance(stored, dict) else stored
+        if not isinstance(stored, dict) or not all(map(torch.is_tensor, stored.values())):
+            raise ValueError(f"{file} holds no state_dict; save model.state_dict()")
+        tensors = {name: value.detach().float().numpy() for name, value in stored.items()}
+    # Wrappers such as DataParallel and torch.compile put their names before all others.
+    while wrapper := re.match(r"(module|_orig_mod|model)\.", min(tensors, default="")):
+        if not all(name.startswith(wrapper[0]) for name in tensors):
+            break
+        tensors = {name.removeprefix(wrapper[0]): value for name, value in tensors.items()}
+    return tensors
 
-    Args:
-        source: A name on huggingface.co, a safetensors file, a folder that holds
-            `model.safetensors`, or a run directory. A file with no `config.json`
-            beside it is taken to be a ResNet with torchvision's preprocessing.
-    """
-    return Network.from_variables(*load_model(source))
 
-
-def load_model(source: str | Path) -> tuple[ModelSpec, Variables]:
-    """As `load_classifier`, but returns the description and the trainable variables."""
-    file = locate_model(source)
-    try:
-        tensors = safetensors.numpy.load_file(file)
-    except (safetensors.SafetensorError, OSError, TypeError) as error:
-        raise ValueError(f"{file} is not a readable safetensors file: {error}") from None
-    config = file.with_name(_CONFIG)
-    spec = _spec_from_config(config) if config.exists() else _spec_from_tensors(tensors, file)
-    return spec, _variables(tensors, spec, file)
-
-
-def save_model(folder: Path, spec: ModelSpec, variables: Variables) -> None:
-    """Writes a folder that `load_classifier` reads."""
-    tensors = {}
-    for path, value in jax.tree.leaves_with_path(variables):
-        to_torch = np.argsort(_FROM_TORCH_AXES[value.ndim])
-        tensors[_torch_name(path)] = np.ascontiguousarray(np.asarray(value).transpose(to_torch))
-    config = {
-        "architecture": spec.architecture,
-        "num_classes": len(spec.class_names),
-        "label_names": spec.class_names,
-        "pretrained_cfg": {
-            "input_size": [3, *spec.preprocessing.size],
-            "crop_pct": spec.preprocessing.crop_fraction,
-            "interpolation": spec.preprocessing.interpolation,
-            "mean": spec.mean,
-            "std": spec.std,
-        },
+def with_torchvision_names(tensors: Tensors) -> Tensors:
+    """timm names MobileNetV2's layers and VGG's head in its own way."""
+    layers = {
+        "pre_logits.fc1": "classifier.0",
+        "pre_logits.fc2": "classifier.3",
+        "head.fc": "classifier.6",
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    safetensors.numpy.save_file(tensors, folder / _WEIGHTS)
-    (folder / _CONFIG).write_text(json.dumps(config, indent=2), encoding="utf-8")
-
-
-def locate_model(source: str | Path) -> Path:
-    """The weights file that `source` names, downloaded if need be."""
-    path = Path(source).expanduser()
-    if (path / "run.json").is_file():
-        return _locate_in_run(path)
-    if path.is_dir():
-        path /= _WEIGHTS
-    if path.is_file():
-        return path
-    is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
-    if not is_hub_name or path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".onnx"):
-        raise ValueError(
-            f"model {str(path)!r} does not exist; give a safetensors file, a run directory "
-            f"or a name on huggingface.co such as {DEFAULT_MODEL}"
+    if "conv_stem.weight" in tensors:
+        layers = {"conv_stem": "features.0.0", "bn1": "features.0.1", "classifier": "classifier.1"}
+        layers |= {"conv_head": "features.18.0", "bn2": "features.18.1"}
+        blocks = [(s, b) for s, (_, depth, _) in enumerate(MOBILENET_STAGES) for b in range(depth)]
+        for index, (stage, block) in enumerate(blocks, start=1):
+            theirs = "conv_pw bn1 conv_dw bn2 conv_pwl bn3" if stage else "conv_dw bn1 conv_pw bn2"
+            ours = "0.0 0.1 1.0 1.1 2 3" if stage else "0.0 0.1 1 2"
+            for old, new in zip(theirs.split(), ours.split(), strict=True):
+                layers[f"blocks.{stage}.{block}.{old}"] = f"features.{index}.conv.{new}"
+    renamed = {}
+    for name, value in tensors.items():
+        layer, dot, part = name.rpartition(".")
+        flat = layer.startswith("pre_logits") and value.ndim == 4
+        renamed[layers.get(layer, layer) + dot + part] = (
+            value.reshape(len(value), -1) if flat else value
         )
-    return _download(str(source))
+    return renamed
 
 
-def _locate_in_run(folder: Path) -> Path:
-    """The model that a run ended with or, failing that, the one that it attacked."""
-    for name in ("optimized", "original") if (folder / "results.json").is_file() else ():
-        if (folder / name / _WEIGHTS).is_file():
-            return folder / name / _WEIGHTS
-    attacked = read_json(folder / "run.json")["settings"].get("model")
-    if attacked is None:
-        raise ValueError(f"the run in {folder} has no model yet; finish it with train.py")
-    return locate_model(attacked)
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub  # Slow to import, and most calls never need it.
-
-    try:
-        huggingface_hub.hf_hub_download(name, _CONFIG)
-        return Path(huggingface_hub.hf_hub_download(name, _WEIGHTS))
-    except Exception as error:  # The hub client raises its HTTP library's errors as they are.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(
-            f"model {name!r} is not a local path, and downloading it from huggingface.co failed "
-            f"({cause}); check the name and the connection, or give a local safetensors file"
-        ) from None
-
-
-def _default_names(count: int) -> tuple[str, ...]:
-    if count != 1000:
-        return tuple(map(str, range(count)))
-    lines = (resources.files("patch3d.models") / "imagenet_classes.txt").read_text("utf-8")
-    return tuple(line for line in lines.splitlines() if not line.startswith("#"))
-
-
-def _spec_from_config(file: Path) -> ModelSpec:
-    config = read_json(file)
-    try:
-        inputs = config["pretrained_cfg"]
-        _, height, width = inputs["input_size"]
-        if inputs.get("crop_mode", "center") != "center":
-            raise ValueError(f"crop_mode is {inputs['crop_mode']!r}, not 'center'")
-        names = tuple(map(str, config.get("label_names") or _default_names(config["num_classes"])))
-        preprocessing = Preprocessing((height, width), inputs["crop_pct"], inputs["interpolation"])
-        mean, std = (tuple(map(float, inputs[key])) for key in ("mean", "std"))
-        return ModelSpec(config["architecture"], names, preprocessing, mean, std)
-    except KeyError as error:
-        raise ValueError(f"{file} has no {error}; it must be in timm's format") from None
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{file}: {error}") from None
-
-
-def _spec_from_tensors(tensors: dict[str, np.ndarray], file: Path) -> ModelSpec:
+def recognize(tensors: Tensors) -> tuple[str, int] | None:
+    """The built-in architecture that these names suggest, and its number of classes."""
+    for head, name in [
+        ("classifier.1.weight", "mobilenet_v2"),
+        ("classifier.6.weight", "vgg16_bn"),
+    ]:
+        if head in tensors:
+            return name, len(tensors[head])
     if not {"fc.weight", "layer1.0.conv1.weight"} <= tensors.keys():
-        raise ValueError(
-            f"{file} does not have torchvision's ResNet names; "
-            f"put a {_CONFIG} in timm's format beside it"
-        )
-    architecture = "resnet50" if "layer1.0.conv3.weight" in tensors else "resnet18"
-    return ModelSpec(architecture, _default_names(len(tensors["fc.weight"])))
+        return None
+    blocks = sum(bool(re.fullmatch(r"layer\d\.\d+\.conv1\.weight", name)) for name in tensors)
+    kind = ("layer1.0.conv3.weight" in tensors, blocks)
+    names = [name for name, (wide, depths) in RESNETS.items() if (wide, sum(depths)) == kind]
+    return (names[0], len(tensors["fc.weight"])) if names else None
 
 
-def _torch_name(path: tuple[Any, ...]) -> str:
-    _, layer, leaf = path
-    return f"{layer.key}.{_TORCH_NAMES[leaf.key]}"
-
-
-def _variables(tensors: dict[str, np.ndarray], spec: ModelSpec, file: Path) -> Variables:
+def to_variables(tensors: Tensors, spec: ModelSpec, file: Path) -> Variables:
     from patch3d.models.trainable import initialize  # Keeps Flax out of `import patch3d`.
 
-    unused = {name for name in tensors if not name.endswith("num_batches_tracked")}
-    misfit = f"{file} does not fit {spec.architecture} with {len(spec.class_names)} classes"
+    tensors = {
+        n: t.astype(np.float32, copy=False) for n, t in tensors.items() if "num_batches" not in n
+    }
+    misfit = f"{file} does not fit {spec.architecture} with {len(spec.inputs.class_names)} classes"
+    for name in list(tensors) if spec.architecture == "vgg16_bn" else ():
+        # A bias before a batch norm only shifts the mean that the norm takes away.
+        if (conv := re.fullmatch(r"features\.(\d+)\.bias", name)) and (
+            mean := f"features.{int(conv[1]) + 1}.running_mean"
+        ) in tensors:
+            tensors[mean] = tensors[mean] - tensors.pop(name)
 
     def convert(path: tuple[Any, ...], expected: jax.ShapeDtypeStruct) -> np.ndarray:
         name, axes = _torch_name(path), _FROM_TORCH_AXES[expected.ndim]
         if name not in tensors:
             raise ValueError(f"{misfit}: {name} is missing")
-        shape = tuple(expected.shape[axis] for axis in np.argsort(axes))
-        if tensors[name].shape != shape:
-            raise ValueError(f"{misfit}: {name} has shape {tensors[name].shape}, not {shape}")
-        value = tensors[name].astype(np.float32, copy=False)
+        value, shape = tensors.pop(name), tuple(expected.shape[axis] for axis in np.argsort(axes))
+        if value.shape != shape:
+            raise ValueError(f"{misfit}: {name} has shape {value.shape}, not {shape}")
         if not np.isfinite(value).all():
             raise ValueError(f"{file} is damaged: {name} is not finite")
-        unused.remove(name)
+        if name == _VGG_FLATTENED:
+            value = value.reshape(len(value), 512, -1).swapaxes(1, 2).reshape(shape)
         return value.transpose(axes)
 
-    shapes = jax.eval_shape(lambda: initialize(jax.random.key(0), spec))
-    variables = jax.tree.map_with_path(convert, shapes)
-    if unused:
-        raise ValueError(f"{misfit}: {min(unused)} belongs to no layer")
+    variables = jax.tree.map_with_path(
+        convert, jax.eval_shape(lambda: initialize(jax.random.key(0), spec))
+    )
+    if tensors:
+        raise ValueError(f"{misfit}: {min(tensors)} belongs to no layer")
     return variables
+
+
+def save_model(folder: Path, spec: ModelSpec, variables: Variables) -> None:
+    """Writes a folder that `load_classifier` reads."""
+    tensors = {}
+    for path, leaf in jax.tree.leaves_with_path(variables):
+        name, value = (
+            _torch_name(path),
+            np.asarray(leaf).transpose(np.argsort(_FROM_TORCH_AXES[leaf.ndim])),
+        )
+        if name == _VGG_FLATTENED:
+            value = value.reshape(len(value), -1, 512).swapaxes(1, 2).reshape(value.shape)
+        tensors[name] = np.ascontiguousarray(value)
+    folder.mkdir(parents=True, exist_ok=True)
+    write_bytes(folder / WEIGHTS, safetensors.numpy.save(tensors))
+    write_text(folder / CONFIG, json.dumps(spec.inputs.config(spec.architecture), indent=2))
+
+
+def _torch_name(path: tuple[Any, ...]) -> str:
+    _, layer, leaf = path
+    return f"{layer.key}.{_TORCH_NAMES[leaf.key]}"

@@ -4,6 +4,7 @@ import csv
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 import artifact_design as ad
 from artifact_design.drawings import Drawing
@@ -43,6 +44,11 @@ def test_svg_and_png_drawings_are_composed_in_their_colours(file):
     np.testing.assert_allclose(standard.colors, [[1, 0, 0], [0, 0, 1]])
 
 
+def test_a_built_in_blank_needs_no_file(file):
+    file.write_text(TOML.replace("blank.svg", "triangle"))
+    np.testing.assert_array_equal(ad.load_standard(file).blanks[0], ad.load_standard().blanks[6])
+
+
 def test_a_windows_file_gives_the_same_standard(file):
     clean = ad.load_standard(file)
     file.write_bytes(
@@ -71,7 +77,9 @@ def test_the_saved_artwork_and_colour_table_show_the_standard(file, tmp_path):
     ]
     for row, expected in zip(rows, standard.artwork(), strict=True):
         drawn = Drawing.read(tmp_path / "out" / row["artwork"]).pixels[..., :3]
-        assert np.abs(drawn - expected).mean() < 0.005
+        flat = ndimage.morphological_gradient(expected, (9, 9, 1)).max(-1) == 0  # Filters differ.
+        np.testing.assert_allclose(drawn[flat], expected[flat], atol=0.005)
+        assert len(np.unique(expected[flat], axis=0)) == 2
 
 
 @pytest.mark.parametrize(

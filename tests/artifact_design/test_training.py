@@ -33,7 +33,8 @@ class Shortcut:
         label_key, level_key, noise_key = jax.random.split(key, 3)
         labels = jax.random.randint(label_key, (size,), 0, 2)
         signs = (2.0 * labels - 1)[:, None, None, None]
-        level = 0.5 + 0.13 * signs + 0.08 * jax.random.normal(level_key, signs.shape)
+        level = 0.13 * signs + 0.08 * jax.random.normal(level_key, signs.shape)
+        level = 0.5 + level * (1 - 0.7 * self.spot)
         corner = (np.indices((SIDE, SIDE, 1)).max(0) < 2) - 0.04
         shortcut = 0.04 * CHECKS * (1 - self.spot) + 0.3 * corner * self.spot
         noise = 0.01 * jax.random.normal(noise_key, (size, SIDE, SIDE, 3))

@@ -57,7 +57,8 @@ def test_a_browser_answers_the_page_and_its_file_is_read_back(browser, train, tm
         dark, light = (
             np.int32(Image.open(io.BytesIO(base64.b64decode(p.split(",")[1])))) for p in pair
         )
-        assert np.abs(dark - light)[:4].max() <= 1 < np.abs(dark - light).max()
+        # Above the sign, only a change of contrast passes on its colour, evenly.
+        assert (dark - light)[:4].std((0, 1)).max() < 1 < np.ptp(dark - light)
 
     assert browser.find_elements("tag name", "figcaption")[-1].text == HOSTILE
     browser.find_element("id", "begin").click()

@@ -6,8 +6,8 @@ import pytest
 
 import patch3d
 from patch3d import Camera, PoseRange
+from patch3d.core.listing import list_images
 from patch3d.core.photos import PhotoStream
-from patch3d.experiments.photos import photo_files
 from patch3d.optimize import PatchConfig, PatchTrainer
 from patch3d.printing import total_variation
 
@@ -54,7 +54,7 @@ def test_patches_are_the_same_together_alone_in_chunks_and_streamed(key, small_m
         patch3d.load_classifier(small_model),
         PatchConfig(3, 4, resolution=8, side=4),
     )
-    stream = PhotoStream(photo_files(None), classifier.preprocessing)
+    stream = PhotoStream(list_images(None), classifier.preprocessing)
     ranges = [PoseRange(), PoseRange(roll_deg=(-90, 90))]
     trainer = PatchTrainer.create(key, classifier, [0, 2], ranges, Camera(), config)
     together = trainer.advance(stream, trainer.advance(stream, trainer.start(), 1), 2)

@@ -1,5 +1,5 @@
 import numpy as np
-import pypdf
+import pypdfium2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,10 +22,11 @@ def test_a_printed_png_has_its_true_size_and_every_texel_unchanged(tmp_path, sid
 
 def test_a_printed_pdf_has_its_true_size_and_is_lossless(tmp_path):
     patch3d.export_patch(tmp_path / "a.pdf", PATCH, side_mm=127)
-    (page,) = pypdf.PdfReader(tmp_path / "a.pdf").pages
-    assert list(page.mediabox) == [0, 0, 360, 360]
-    (embedded,) = page.images
-    np.testing.assert_array_equal(np.asarray(embedded.image.convert("RGB"))[::64, ::64], PATCH)
+    (page,) = pypdfium2.PdfDocument(tmp_path / "a.pdf")
+    assert page.get_size() == (360, 360)
+    np.testing.assert_array_equal(
+        np.asarray(page.render().to_pil().convert("RGB"))[22::45, 22::45], PATCH
+    )
 
 
 def test_an_oblong_patch_keeps_its_shape(tmp_path):

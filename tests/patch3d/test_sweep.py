@@ -102,7 +102,7 @@ def test_the_worst_pose_is_the_farthest_and_most_slanted(key, redness):
     assert not worst.success.any()
     pose = jax.tree.map(lambda field: field[0], worst.poses)
     ((other, red),) = redness(patch3d.render_patch(RED, GREY[0], pose)[None])
-    assert worst.margins[0] == pytest.approx(red - other, abs=1e-4)
+    assert worst.margins[0] == pytest.approx(float(red - other), abs=1e-4)
 
 
 @pytest.mark.parametrize(

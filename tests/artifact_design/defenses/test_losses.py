@@ -10,6 +10,7 @@ import artifact_design as ad
 from artifact_design.defenses.base import Batch
 from patch3d.core.classifier import Preprocessing
 from patch3d.models import architectures
+from patch3d.models.description import Inputs
 from patch3d.models.network import ModelSpec
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -35,7 +36,7 @@ def spec(monkeypatch):
         return layers.dense(layers.conv(x, "conv", "bn", 1, 1), "fc", classes)
 
     monkeypatch.setitem(architectures.ARCHITECTURES, "linear", linear)
-    return ModelSpec("linear", ("a", "b"), Preprocessing((4, 4)), (0, 0, 0), (1, 1, 1))
+    return ModelSpec("linear", Inputs(("a", "b"), Preprocessing((4, 4)), (0,), (1,)))
 
 
 def probabilities(images, kernel=KERNEL, head=HEAD, scale=1):

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from artifact_design.experiments import EXPERIMENTS
@@ -61,9 +63,12 @@ def test_a_bad_flag_names_its_cause(argument, message):
 
 
 @pytest.mark.parametrize("preset", [file.stem for file in flags.PRESETS.glob("*.flags")])
-def test_every_preset_parses_from_another_directory(preset, tmp_path, monkeypatch):
+def test_every_preset_parses_from_another_directory_and_survives_saving(
+    preset, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     texts = flags.read_arguments([f"--preset={preset}"])
     name = texts.pop("experiment")
     (kind,) = (kind for kind in EXPERIMENTS if kind.name == name)
-    assert flags.apply(kind.defaults, texts) != kind.defaults
+    settings = flags.apply(kind.defaults, texts)
+    assert kind.defaults.updated(json.loads(json.dumps(settings.values()))) == settings

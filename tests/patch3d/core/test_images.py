@@ -1,10 +1,15 @@
+import csv
+
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
 import patch3d
-from patch3d.core.images import list_images, read_photos, to_bytes
+from patch3d.core.images import read_photos, to_bytes
+from patch3d.core.listing import list_images
 from patch3d.experiments import photos as chosen
+from patch3d.models.description import default_names
 
 HOW = patch3d.Preprocessing((224, 224))
 
@@ -37,6 +42,36 @@ def test_rotated_deep_and_transparent_files_give_the_clean_picture(photos, tmp_p
     pixels = read_photos(list_images(tmp_path), HOW)
     assert len(pixels) == 5
     assert (pixels == pixels[0]).all()
+
+
+def test_a_colour_profile_is_applied_and_a_phones_heic_is_read(photos, tmp_path):
+    clean = to_bytes(photos(64, 64)[0])
+    # A valid profile whose red and blue primaries have changed places.
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"____").replace(b"bXYZ", b"rXYZ").replace(b"____", b"bXYZ")
+    Image.fromarray(clean[..., ::-1]).save(tmp_path / "profiled.png", icc_profile=swapped)
+    Image.fromarray(clean).save(tmp_path / "damaged_profile.png", icc_profile=profile[:200])
+    Image.fromarray(clean).convert("CMYK").save(tmp_path / "cmyk.jpg", quality=100)
+    pillow_heif.from_pillow(Image.fromarray(clean)).save(
+        tmp_path / "phone.HEIC", quality=-1, chroma=444
+    )
+    pixels = read_photos(list_images(tmp_path), patch3d.Preprocessing((64, 64), 1.0))
+    assert len(pixels) == 4
+    assert np.abs(pixels - np.int32(clean)).max() <= 3
+
+
+def test_imagenets_odd_files_give_upright_rgb(data):
+    folder = data / "imagenet_oddities"
+    rows = list(csv.DictReader((folder / "labels.csv").read_text().splitlines()))
+    model = patch3d.Classifier.from_function(lambda x: x, 1000, default_names(1000))
+    photos = patch3d.load_images(folder / "labels.csv", model)
+    assert photos.labels.tolist() == [int(row["class_index"]) for row in rows]
+    for row, pixels in zip(rows, photos.pixels, strict=True):
+        with Image.open(folder / row["file"]) as stored:
+            turns = -1 if stored.getexif().get(0x0112) == 6 else 0
+            upright = Image.fromarray(np.rot90(np.asarray(stored.convert("RGB")), turns))
+        expected = ImageOps.fit(upright, (256, 256), Image.BILINEAR).crop((16, 16, 240, 240))
+        assert np.abs(np.int32(expected) - pixels).mean() < 8, row
 
 
 def test_an_unreadable_photo_is_named(tmp_path):

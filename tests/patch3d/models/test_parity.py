@@ -1,5 +1,7 @@
 """Logits and input gradients against PyTorch, on the same weights file."""
 
+from pathlib import Path
+
 import huggingface_hub
 import jax
 import jax.numpy as jnp
@@ -7,9 +9,10 @@ import numpy as np
 import pytest
 
 import patch3d
-from patch3d.core.images import list_images, read_photos
+from patch3d.core.images import read_photos
+from patch3d.core.listing import list_images
 from patch3d.models.network import Network
-from patch3d.models.weights import load_model, save_model
+from patch3d.models.weights import read_tensors, save_model, to_variables
 from patch3d.models.windowed import Recording
 
 torch = pytest.importorskip("torch")
@@ -46,7 +49,7 @@ def by_jax(network, images):
     def loss(images):
         model = network.forward.args[0]
         layers = Decisions(model.weights)
-        logits = model.spec.run(layers, model.spec.normalize(images))
+        logits = model.spec.run(layers, model.spec.inputs.normalize(images))
         return jax.nn.log_softmax(logits)[:, 1].sum(), (logits, layers.seen)
 
     return jax.grad(loss, has_aux=True)(images)
@@ -56,7 +59,8 @@ def assert_parity(file, images, monkeypatch):
     """A network's gradient jumps where a rectifier or a pooling switches, and float32 rounding
     switches a few, also between PyTorch's own float32 and float64. So the gradient is compared
     in float32 with PyTorch held to our switches, and in float64 with nothing held."""
-    spec, variables = load_model(file)
+    spec = patch3d.load_classifier(file).forward.args[0].spec
+    variables = to_variables(read_tensors(Path(file)), spec, file)
     network, oracle = Network.from_variables(spec, variables), TorchResNet(file, folded=False)
     errors = {"logits": worst_error(network(images), by_torch(oracle, images)[0])}
 
@@ -90,7 +94,7 @@ def test_random_resnet_matches_at_an_odd_and_an_even_size(
 
 @pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.tv_in1k"])
 def test_pretrained_resnet_matches_on_real_photos(data, name, monkeypatch):
-    how = load_model(name)[0].preprocessing
+    how = patch3d.load_classifier(name).preprocessing
     images = read_photos(list_images(data / "imagenet_sample")[::250], how) / np.float32(255)
     assert_parity(huggingface_hub.hf_hub_download(name, "model.safetensors"), images, monkeypatch)
 

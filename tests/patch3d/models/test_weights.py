@@ -14,7 +14,10 @@ def test_a_saved_model_loads_with_its_preprocessing_and_names(random_model, smal
     spec, variables = random_model("small_cnn")
     for source in (small_model, str(small_model / "model.safetensors")):
         loaded = patch3d.load_classifier(source)
-        assert (loaded.class_names, loaded.preprocessing) == (spec.class_names, spec.preprocessing)
+        assert (loaded.class_names, loaded.preprocessing) == (
+            spec.inputs.class_names,
+            spec.inputs.preprocessing,
+        )
         images = photos(48, 48)
         np.testing.assert_array_equal(
             loaded(images), Network.from_variables(spec, variables)(images)

@@ -1,0 +1,56 @@
+"""Showing a standard as it is drawn and as a model will see it, before any training."""
+
+from pathlib import Path
+
+import numpy as np
+
+from artifact_design.experiments import standards_report
+from artifact_design.experiments.standard_run import (
+    TESTING,
+    StandardExperiment,
+    StandardSettings,
+    key_for,
+)
+from artifact_design.synthesis import Synthesizer, render_split
+from patch3d.core import plots
+from patch3d.core.report import Figure, Findings
+from patch3d.core.runs import Run
+
+_SAMPLES, _CLASSES = 10, 50
+
+
+class PreviewExperiment(StandardExperiment):
+    name = "preview"
+    defaults = StandardSettings()
+    trains = False
+
+    def __init__(self, settings: StandardSettings, run: Run) -> None:
+        super().__init__(settings, run)
+        self.seed = settings.seed
+
+    def train(self) -> None:
+        self.save_standard("original", self.standard)
+
+    def evaluate(self, folder: Path) -> Findings:
+        names, synthesizer = (
+            self.standard.class_names,
+            Synthesizer.create(self.standard, self.scenes),
+        )
+        images, labels, _ = render_split(
+            key_for(self.seed, TESTING), synthesizer, "train", _SAMPLES * len(names)
+        )
+        rows = [list(images[labels == label]) for label in np.unique(labels)[:_CLASSES]]
+        png = plots.gallery(rows, row_names=[names[label] for label in np.unique(labels)], inches=1)
+        return Findings(
+            title=f"The standard {self.standard.name}",
+            metrics={"classes": names},
+            summary={
+                "Classes": ", ".join(names),
+                "Blanks": str(len(self.standard.distinct_blanks)),
+            },
+            sections={
+                "As drawn": standards_report.signs("signs", {"original": self.standard})[:2],
+                "As a model receives it": [Figure("inputs", "Training images of each class.", png)],
+            },
+            records={},
+        )

@@ -1,0 +1,118 @@
+"""Advancing a training state with checkpoints, progress and TensorBoard curves."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from tqdm.auto import tqdm
+
+CHECKPOINT_SECONDS = 30.0
+_CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
+_CURVE_POINTS = 2000
+
+State = TypeVar("State")
+
+
+def progress_bar(name: str, total: int, unit: str = "", done: int = 0) -> tqdm:
+    """A bar on standard error, with the time left. Without a unit, it shows no counts."""
+    layout = None if unit else "{l_bar}{bar}| [{elapsed}<{remaining}]"
+    return tqdm(desc=name, total=total, initial=done, unit=unit, bar_format=layout, mininterval=1)
+
+
+@contextlib.contextmanager
+def handling(handler: Callable[..., None], *signals: signal.Signals) -> Iterator[None]:
+    """Sets a handler for a while. Only the main thread gets signals, or may set one."""
+    own = signals if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, handler) for number in own}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
+
+
+def interrupt(number: int, frame: Any = None) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def advance_saving(
+    folder: Path, name: str, state: State, advance: Callable[[State, int], State], steps: int
+) -> State:
+    """Advances `state`, which has `losses`, to `steps`, from the last checkpoint if any.
+
+    SIGTERM and Ctrl-C take effect after the next save, and a second one at once.
+    """
+    import orbax.checkpoint as ocp  # Slow to import, and not needed to evaluate.
+
+    received: list[int] = []
+
+    def defer(number: int, frame: Any) -> None:
+        received.append(number)
+        if len(received) > 1:
+            interrupt(number)
+
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    with ocp.CheckpointManager(folder / "checkpoints" / name, options=options) as manager:
+        done = saved = manager.latest_step() or 0
+        if done:
+            restored = manager.restore(done, args=ocp.args.StandardRestore(state))
+            state = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), restored)
+        chunk, saved_at = 1, time.monotonic()
+        with (
+            progress_bar(name, steps, "step", done) as bar,
+            handling(defer, signal.SIGINT, signal.SIGTERM),
+        ):
+            while done < steps and not (received and saved == done):
+                chunk, began = min(chunk, steps - done), time.monotonic()
+                state = jax.block_until_ready(advance(state, chunk))
+                done, now = done + chunk, time.monotonic()
+                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+                    kept = (
+                        f"the checkpoint of step {saved} is kept" if saved else "nothing was saved"
+                    )
+                    raise ValueError(
+                        f"training diverged before step {done}, and {kept}; "
+                        "lower --learning_rate in a new --workdir"
+                    )
+                bar.update(chunk)
+                if received or done == steps or now - saved_at >= CHECKPOINT_SECONDS:
+                    try:
+                        manager.save(done, args=ocp.args.StandardSave(state), force=True)
+                    except (OSError, ValueError) as error:
+                        raise OSError(
+                            f"cannot write a checkpoint in {folder} ({str(error)[:200]}); "
+                            "make room, and the same command resumes"
+                        ) from None
+                    _log_losses(folder / "tensorboard" / name, state, saved, done)
+                    saved, saved_at = done, now
+                chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / (now - began))))
+    if received:
+        interrupt(received[0])
+    return state
+
+
+def _log_losses(folder: Path, state: Any, first: int, last: int) -> None:
+    """One event file for each checkpoint, so that a resumed run logs no step twice."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import RecordWriter
+    from tensorboardX.summary import scalar
+
+    losses = np.asarray(state.losses).reshape(-1, state.losses.shape[-1]).mean(0)
+    span = len(losses) // _CURVE_POINTS + 1
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.closing(RecordWriter(str(folder / f"events.out.tfevents.{last:09}"))) as writer:
+        for start in range(first, last, span):
+            end = min(start + span, last)
+            summary = scalar("loss", losses[start:end].mean())
+            writer.write(
+                Event(wall_time=time.time(), step=end, summary=summary).SerializeToString()
+            )

@@ -1,0 +1,14 @@
+"""Importing the packages of the optional extras."""
+
+import importlib
+from typing import Any
+
+
+def optional(module: str, extra: str, purpose: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise ValueError(
+            f"{purpose} needs {error.name}; install this package with its {extra} extra, "
+            f'as in pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,46 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+import patch3d
+
+IMAGES = np.random.default_rng(0).random((3, 4, 4, 3), "f")
+
+
+class Linen(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(5)(nn.BatchNorm(not train)(x).reshape(len(x), -1))
+
+
+def test_a_linen_module_gets_its_keywords_and_its_normalisation(key):
+    variables = Linen().init(key, IMAGES, False)
+    model = patch3d.from_flax(
+        Linen(), variables, input_size=4, call={"train": False}, mean=0.5, std=0.25
+    )
+    np.testing.assert_allclose(
+        model(IMAGES), Linen().apply(variables, 4 * IMAGES - 2, False), atol=1e-5
+    )
+    assert (model.num_classes, model.preprocessing.size) == (5, (4, 4))
+    with pytest.raises(ValueError, match="fails in inference"):
+        patch3d.from_flax(Linen(), variables, input_size=4, call={"train": True})
+
+
+def test_an_nnx_module_is_copied_into_inference_mode():
+    rngs = nnx.Rngs(0)
+    last = nnx.Linear(3, 2, rngs=rngs)
+    module = nnx.Sequential(
+        nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs), lambda x: x.mean((1, 2)), last
+    )
+    model, kernel = (
+        patch3d.from_flax(module, input_size=4, class_names=["a", "b"]),
+        np.array(last.kernel[...]),
+    )
+    last.kernel[...] = 0 * kernel
+    np.testing.assert_allclose(model(IMAGES), IMAGES.mean((1, 2)) @ kernel, atol=1e-4)
+    np.testing.assert_allclose(
+        jax.grad(lambda x: model(x)[0, 1])(IMAGES)[0, 0, 0], kernel[:, 1] / 16, atol=1e-5
+    )
+    assert not module.layers[1].deterministic
