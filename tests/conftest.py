@@ -18,6 +18,9 @@ from patch3d.models.network import ModelSpec
 from patch3d.models.trainable import Trainable
 from patch3d.models.weights import save_model
 
+# LLVM's later passes take 40% of the compiling, and gain nothing at the tests' sizes.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+
 settings.register_profile(
     "quick",
     derandomize=True,
@@ -32,7 +35,10 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
     """Keeps the command line's cache out of the user's home, and shares it between tests."""
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("jax")))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    jax.config.update("jax_compilation_cache_dir", str(shared / "jax"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +47,6 @@ def quick_compiling():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
 
 
 @pytest.fixture(scope="session")

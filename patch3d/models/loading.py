@@ -30,6 +30,7 @@ from patch3d.models.weights import (
     with_torchvision_names,
 )
 
+_TIMM_DEFAULTS = {"in_chans": 3, "global_pool": "avg"}
 _TIMM_NAMES = {"mobilenetv2_100": "mobilenet_v2"}
 
 
@@ -53,7 +54,11 @@ def load_classifier(source: str | Path = DEFAULT_MODEL, **description: Any) -> C
         return onnx_models.load_onnx(file, inputs, given, names)
     tensors, architecture = read_tensors(file), str(config.get("architecture"))
     architecture = _TIMM_NAMES.get(architecture, architecture)
-    is_plain = not config.get("model_args") and config.get("global_pool", "avg") == "avg"
+    arguments = {**config.get("model_args", {}), "global_pool": config.get("global_pool", "avg")}
+    is_plain = all(
+        _TIMM_DEFAULTS.get(name) == value or name.startswith(("num_classes", "drop_"))
+        for name, value in arguments.items()
+    )
     if inputs and not (architecture in ARCHITECTURES and is_plain):
         return torch_models.load_timm(config, tensors, inputs.described(given, names), file)
     tensors = with_torchvision_names(tensors)

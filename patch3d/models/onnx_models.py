@@ -1,19 +1,16 @@
 """An ONNX file as a classifier without gradients, through onnxruntime."""
 
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
 import numpy as np
-from jax.tree_util import Partial
-from jaxtyping import Array
 
 from patch3d.core.batching import blocks
 from patch3d.core.classifier import Classifier
 from patch3d.core.extras import optional
 from patch3d.core.files import file_digest
-from patch3d.models.description import Description, Inputs, default_names, require_normalization
+from patch3d.models.description import Description, Inputs, require_normalization
+from patch3d.models.hosted import hosted_classifier
 
 _TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
@@ -52,24 +49,6 @@ def load_onnx(
             for rows in blocks(len(pixels), sizes[0] or len(pixels))
         )
         logits = np.concatenate([session.run(None, {first.name: batch})[0] for batch in batches])
-        return logits[: len(pixels)].reshape(len(pixels), -1).astype(np.float32)
+        return logits[: len(pixels)].reshape(len(pixels), *(n for n in logits.shape[1:] if n > 1))
 
-    try:
-        probed = run(np.random.default_rng(0).random((2, *inputs.preprocessing.size, 3)))
-    except Exception as error:
-        raise ValueError(
-            f"{file} fails on images of {inputs.preprocessing.size}: {error}"
-        ) from None
-    count = probed.shape[1]
-    inputs = dataclasses.replace(inputs, class_names=default_names(count)).described(
-        Description(), inputs.class_names or None
-    )
-
-    def forward(fingerprint: tuple[Array, ...], images: Array) -> Array:
-        shape = jax.ShapeDtypeStruct((len(images), count), np.float32)
-        return jax.pure_callback(run, shape, inputs.normalize(images), vmap_method="sequential")
-
-    # These stand for the weights in a run's record. The outputs cover any kept in other files.
-    fingerprint = np.frombuffer(file_digest(file).encode(), np.uint8)
-    bound = Partial(forward, (fingerprint, probed.argsort()[:, -10:].astype(np.int32)))
-    return Classifier(bound, inputs.class_names, inputs.preprocessing, differentiable=False)
+    return hosted_classifier(str(file), inputs, file_digest(file), run)

@@ -1,28 +1,25 @@
-"""Any PyTorch module as a classifier, gradients included, through torchax."""
+"""Any PyTorch module as a classifier. PyTorch itself computes its logits and gradients."""
 
 import copy
-import dataclasses
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
-from jaxtyping import Array
 
-from patch3d.core.classifier import Classifier
+from patch3d.core.classifier import Classifier, digest
 from patch3d.core.extras import optional
 from patch3d.models.description import (
     Description,
     Inputs,
-    default_names,
     from_timm,
     require_normalization,
 )
+from patch3d.models.hosted import hosted_classifier
 from patch3d.models.weights import Tensors
 
-# Relative L2 errors. Rounding flips a few rectifiers, which moves a gradient far more than logits.
-_LOGIT_TOLERANCE, _GRADIENT_TOLERANCE = 1e-3, 0.05
+_TOLERANCE = 1e-3  # On the relative L2 error.
 
 
 def from_torch(module: Any, **description: Any) -> Classifier:
@@ -61,56 +58,43 @@ def load_timm(config: dict[str, Any], tensors: Tensors, inputs: Inputs, file: Pa
     return _bridged(module, inputs)
 
 
-def _logits(output: Any) -> Any:
-    """Hugging Face's models return a mapping, and some others a tuple."""
-    output = output["logits"] if isinstance(output, dict) else output
-    return output[0] if isinstance(output, tuple | list) else output
-
-
 def _bridged(module: Any, inputs: Inputs) -> Classifier:
-    torch, torchax = (optional(name, "torch", "a PyTorch model") for name in ("torch", "torchax"))
-    module, rng = module.cpu().float().eval().requires_grad_(False), np.random.default_rng(0)
-    images = rng.random((2, *inputs.preprocessing.size, 3), np.float32)
-    probe = torch.tensor(images, requires_grad=True)
-    try:
-        normalized = (probe - torch.tensor(inputs.mean)) / torch.tensor(inputs.std)
-        expected = _logits(module(normalized.permute(0, 3, 1, 2).contiguous()))
-        weights = rng.standard_normal(expected.shape, np.float32)
-        expected.backward(torch.tensor(weights))
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(
-            f"the module fails on images of {images.shape[1:3]} ({error}); check input_size"
-        ) from None
-    inputs = dataclasses.replace(
-        inputs, class_names=inputs.class_names or default_names(expected.shape[-1])
+    torch = optional("torch", "torch", "a PyTorch model")
+    device = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
+    weights = digest(
+        [value.detach().cpu().float().numpy() for value in module.state_dict().values()]
     )
-    states, function = torchax.extract_jax(module)
+    module = module.to(device).float().eval().requires_grad_(False)
 
-    def forward(states: Any, images: Array) -> Array:
-        return _logits(function(states, (inputs.normalize(images).transpose(0, 3, 1, 2),)))
+    def run(images: Any) -> Any:
+        """Hugging Face's models return a mapping, and some others a tuple."""
+        output = module(images.permute(0, 3, 1, 2).contiguous())
+        output = output["logits"] if isinstance(output, dict) else output
+        return output[0] if isinstance(output, tuple | list) else output
 
-    classifier = Classifier(Partial(forward, states), inputs.class_names, inputs.preprocessing)
+    def logits(images: np.ndarray) -> np.ndarray:
+        return run(torch.tensor(images, device=device)).detach().cpu().numpy()
 
-    @jax.jit
-    def ours(classifier: Classifier, images: Array) -> tuple[Array, Array]:
-        logits, pullback = jax.vjp(classifier.logits, images)
-        return logits, pullback(weights)[0]
+    @torch.enable_grad()
+    def pullback(images: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        x = torch.tensor(images, device=device, requires_grad=True)
+        return torch.autograd.grad(run(x), x, torch.tensor(slopes, device=device))[0].cpu().numpy()
 
+    classifier = hosted_classifier("the module", inputs, weights, logits, pullback)
+    images = np.random.default_rng(0).random((2, *inputs.preprocessing.size, 3), np.float32)
+    slopes = np.random.default_rng(1).standard_normal((2, classifier.num_classes), np.float32)
+    normalized = np.asarray(inputs.normalize(jnp.asarray(images)))
     try:
-        with jax.default_matmul_precision("float32"):
-            found = ours(classifier, images)
-    except Exception as error:  # An operation that the bridge lacks may raise anything.
-        cause = str(error).strip().partition("\n")[0]
-        raise ValueError(f"torchax cannot run this module ({cause}); export it to ONNX") from error
-    wanted = {
-        "logits": (expected.detach(), _LOGIT_TOLERANCE),
-        "gradients": (probe.grad, _GRADIENT_TOLERANCE),
-    }
-    for got, (name, (theirs, tolerance)) in zip(found, wanted.items(), strict=True):
-        gap, length = np.linalg.norm(got - theirs.numpy()), np.linalg.norm(theirs.numpy())
-        if not gap <= tolerance * length:
+        expected = logits(normalized), pullback(normalized, slopes) / np.float32(inputs.std)
+    except RuntimeError as error:
+        raise ValueError(f"the module has no input gradient ({error}); export it to ONNX") from None
+    found, backward = jax.vjp(classifier.logits, images)
+    for name, ours, theirs in zip(
+        ("logits", "gradients"), (found, backward(slopes)[0]), expected, strict=True
+    ):
+        if not np.linalg.norm(ours - theirs) <= _TOLERANCE * np.linalg.norm(theirs):
             raise ValueError(
-                f"under torchax, the module's {name} differ from PyTorch's by {gap / length:.1%}; "
-                "make it deterministic in eval mode, or export it to ONNX"
+                f"called from JAX, the module's {name} differ from PyTorch's own; "
+                "make it deterministic in eval mode"
             )
     return classifier

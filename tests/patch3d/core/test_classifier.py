@@ -72,7 +72,7 @@ def test_numbers_and_decomposed_accents_in_folder_names_find_their_class():
         3,
         1,
     ]
-    with pytest.raises(ValueError, match="not one of the model's classes"):
+    with pytest.raises(ValueError, match="not one of the classes"):
         classifier.class_index("3")
 
 
