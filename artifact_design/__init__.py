@@ -2,7 +2,8 @@
 
 from artifact_design.attacks.ensemble import AttackResult
 from artifact_design.attacks.suite import AttackConfig
-from artifact_design.colors import ALGORITHM_1, ColorConfig, ColorResult, optimize_colors
+from artifact_design.color_config import ALGORITHM_1, ColorConfig
+from artifact_design.colors import ColorResult, optimize_colors
 from artifact_design.defenses import (
     DAJATDefense,
     DOADefense,

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from artifact_design.standard import Standard
-from patch3d.core.images import read_images
+from patch3d.core.classifier import Preprocessing
+from patch3d.core.images import read_photos
 from patch3d.core.photos import Photos
 from patch3d.core.tables import read_table
 
@@ -25,9 +25,7 @@ def load_gtsrb(
     if not listed:
         raise ValueError(f"{folder} has no {split} photo of the classes of {standard.name}")
     files = [file for file, _ in listed]
-    pixels = read_images(
-        files, size, lambda image: image.resize(size[::-1], Image.Resampling.BILINEAR)
-    )
+    pixels = read_photos(files, Preprocessing(size, 1.0, crop_mode="squash"))
     return Photos(pixels, np.array([label for _, label in listed], np.int32), tuple(files))
 
 

@@ -118,10 +118,8 @@ def judge_by_training(
         return {"by_class": np.array(rows)}
 
     def judge(name: str, standards: Sequence[Standard]) -> np.ndarray:
-        sources, names = (
-            [Synthesizer.create(s, scenes) for s in standards],
-            standards[0].class_names,
-        )
+        sources = [Synthesizer.create(s, scenes) for s in standards]
+        names = standards[0].class_names
         trainers = [
             Trainer.create(k, s, names, training) for s, k in itertools.product(sources, keys)
         ]

@@ -60,8 +60,9 @@ class Synthesizer:
                 f"for each of the standard's {len(standard.distinct_blanks)} blanks"
             )
         drawings = jnp.concatenate([standard.blanks, standard.pictograms], -1)
-        placed = _place(drawings, standard.shapes, scenes)
-        return Synthesizer(*placed, standard.colors, standard.solid, jnp.asarray(standard.shapes))
+        grounds, pictograms, lights, glares = _place(drawings, standard.shapes, scenes)
+        classes = standard.colors, standard.solid, jnp.asarray(standard.shapes)
+        return Synthesizer(grounds, pictograms, lights, glares, *classes)
 
     @property
     def image_size(self) -> tuple[int, int]:

@@ -164,10 +164,8 @@ class Trainer:
             has_aux=True,
         )(params)
         updates, optimizer = config.optimizer().update(gradient, state.optimizer, params)
-        live, average = (
-            {"params": optax.apply_updates(params, updates), "batch_stats": statistics},
-            None,
-        )
+        live = {"params": optax.apply_updates(params, updates), "batch_stats": statistics}
+        average = None
         if state.average and (kept := config.defense.averaging(state.step, config.steps)):
             average = {
                 part: optax.incremental_update(live[part], state.average[part], 1 - share)

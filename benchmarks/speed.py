@@ -43,10 +43,8 @@ def pose_sweep(folder: str | None) -> Job:
     """The baseline gets its homographies free, does not anti-alias, and skips hidden poses too."""
     classifier, model = patch3d.load_classifier(), TorchResNet(locate_model(DEFAULT_MODEL), True)
     images, patch, key = _photos(folder, 4, 224), _photos(None, 1, 64)[0], jax.random.key(0)
-    grid, view = (
-        patch3d.PoseGrid(yaw_deg=np.linspace(-90, 90, 61)),
-        (patch3d.Camera(), 2.0, (224, 224)),
-    )
+    grid = patch3d.PoseGrid(yaw_deg=np.linspace(-90, 90, 61))
+    view = (patch3d.Camera(), 2.0, (224, 224))
     poses = grid_poses(key, grid, len(images), *view)
     matrices = torch.tensor(
         np.array(jax.vmap(jax.vmap(lambda p: patch_from_image(p, *view)))(poses))

@@ -9,7 +9,8 @@ from patch3d.metrics import mast, mast_interval, reach
 from patch3d.models.flax_models import from_flax
 from patch3d.models.loading import load_classifier
 from patch3d.models.torch_models import from_torch
-from patch3d.optimize import PAPER_RECIPE, PatchConfig, PatchState, optimize_patch, optimize_patches
+from patch3d.optimize import PatchState, optimize_patch, optimize_patches
+from patch3d.patch_config import PAPER_RECIPE, PatchConfig
 from patch3d.patch_file import export_patch, load_patch
 from patch3d.poses import DrivePast, PoseGrid, PoseRange
 from patch3d.render import render_patch

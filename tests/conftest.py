@@ -90,10 +90,8 @@ def random_model():
 
     def make(architecture, size=(48, 48), classes=5):
         names = tuple(f"class {letter}" for letter in "abcdefghijkl"[:classes])
-        spec, rng = (
-            ModelSpec(architecture, Inputs(names, patch3d.Preprocessing(size))),
-            np.random.default_rng(0),
-        )
+        spec = ModelSpec(architecture, Inputs(names, patch3d.Preprocessing(size)))
+        rng = np.random.default_rng(0)
 
         def draw(path, like):
             if path[-1].key in ("var", "scale"):

@@ -18,7 +18,9 @@ from artifact_design.colors import ColorSearch
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.core import checkpoints, runs
 from patch3d.core.images import encode_png
-from patch3d.core.main import main
+from patch3d.core.main import _overridden, main
+from patch3d.experiments.patch import PatchSettings
+from patch3d.models.description import Description
 from patch3d.optimize import PatchTrainer
 
 SIGNS = [
@@ -134,6 +136,14 @@ def test_a_finished_run_is_never_overwritten(finished, flags, capsys):
     assert before.items() <= contents(folder).items()
     assert results(folder / "evaluations/001")["metrics"] == results(folder)["metrics"]
     assert results(folder / "evaluations/002")["metrics"]["curve"]["values"][::12] == [2, 12]
+
+
+def test_a_description_lapses_with_the_model_that_it_described():
+    saved = PatchSettings().updated({"mean": 0, "std": 1, "input_size": 32})
+    assert _overridden(saved, {"seed": "1"}).description == saved.description
+    assert _overridden(saved, {"model": "a/b", "input_size": "9"}).description == Description(
+        input_size=9
+    )
 
 
 def test_real_photos_are_added_to_a_moved_run(finished, tmp_path):

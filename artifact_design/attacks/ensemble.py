@@ -110,10 +110,8 @@ def run_stages(
     clean = check_photos(images)
     truth, count = check_labels(labels, len(clean), classifier.num_classes), len(clean)
     size = even_batch_size(count, _BLOCK * default_batch_size(clean.shape[1:3]))
-    adversarial, predictions = (
-        _in_memory(clean.shape) if store is None else store,
-        np.empty(count, np.int32),
-    )
+    adversarial = _in_memory(clean.shape) if store is None else store
+    predictions = np.empty(count, np.int32)
     broken_by, benign = np.full(count, "", object), np.empty(count, bool)
     survived = {stage.name: np.empty(count, bool) for stage in stages}
     covered: dict[str, list[float]] = {}

@@ -26,10 +26,8 @@ def model_warnings(classifier: Classifier, images: Float[np.ndarray, "n h w 3"])
         gaps, lengths = (np.linalg.norm(x.astype(float), axis=1) for x in (a - b, a))
         return bool((gaps > 1e-4 * lengths).any())
 
-    batch, run = (
-        np.concatenate([images, images]),
-        (lambda x: np.asarray(classifier(x))) if classifier.deterministic else traced(),
-    )
+    batch = np.concatenate([images, images])
+    run = (lambda x: np.asarray(classifier(x))) if classifier.deterministic else traced()
     logits, warnings = run(batch), []
     if logits.min() >= 0 and np.allclose(logits.sum(1, dtype=float), 1, rtol=0, atol=1e-5):
         warnings.append(

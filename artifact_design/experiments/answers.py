@@ -99,10 +99,8 @@ class AnswersExperiment(Experiment):
             raise ValueError("--answers is missing; give the folder of the participants' CSV files")
         if run.folder.is_relative_to(Path(settings.answers).resolve()):
             raise ValueError("--workdir lies inside --answers; move it")
-        self.people, self.baseline = (
-            read_answers(Path(settings.answers)),
-            settings.baseline.casefold(),
-        )
+        self.people = read_answers(Path(settings.answers))
+        self.baseline = settings.baseline.casefold()
         found = sorted({person.condition for person in self.people.values()})
         if self.baseline not in found:
             raise ValueError(

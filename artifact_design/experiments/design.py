@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from artifact_design.colors import ColorConfig, edge_colors
+from artifact_design.color_config import ColorConfig
+from artifact_design.colors import edge_colors
 from artifact_design.defenses.dajat import DAJATDefense
 from artifact_design.experiments import assessment_report, design_report, standards_report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings
@@ -24,6 +25,7 @@ from artifact_design.experiments.standard_run import (
 from artifact_design.pictogram_pool import load_pool
 from artifact_design.pictograms import (
     PictogramConfig,
+    Round,
     apply_rounds,
     greedy_search,
     judge_by_training,
@@ -149,21 +151,9 @@ class DesignExperiment(StandardExperiment):
         )
 
     def train(self) -> None:
-        s, config, rounds = self.settings, self.in_steps(self.settings.search), []
+        s, config = self.settings, self.in_steps(self.settings.search)
         self.save_standard("original", self.standard)
-        if s.pictograms:
-            order_key, train_key = jax.random.split(key_for(s.seed, DESIGNING))
-            storage = (self.run.train, self.run.memo("search"))
-            judge = judge_by_training(
-                train_key, self.scenes, s.pictogram_search, config.training, *storage
-            )
-            rounds = greedy_search(
-                order_key, self.standard, self.pool, s.pictogram_search, judge
-            ).rounds
-            write_bytes(
-                self.run.folder / _POOL,
-                standards_report.pictogram_search(self.standard, self.pool, rounds),
-            )
+        rounds = self._search_pictograms(config.training) if s.pictograms else []
         order = list(dict.fromkeys([*(turn.label for turn in rounds), *self.classes]))
         for cell, index in itertools.product(self.cells, range(s.seeds)):
             chosen = order[: cell.count]
@@ -171,20 +161,31 @@ class DesignExperiment(StandardExperiment):
             standard = apply_rounds(self.standard, self.pool, taken) if taken else self.standard
             own = dataclasses.replace(config, training=self._training(cell, config.training))
             self._train(cell, index, standard, chosen, own)
-        write_json(
-            self.run.folder / "training.json",
-            {"order": order, "rounds": [r._asdict() for r in rounds]},
-        )
+            self.run.discard(cell.folder(index))
+        history = {"order": order, "rounds": [turn._asdict() for turn in rounds]}
+        write_json(self.run.folder / "training.json", history)
+
+    def _search_pictograms(self, training: TrainConfig) -> list[Round]:
+        def fit(name: str, *job: Any) -> Any:
+            state = self.run.train(name, *job)
+            self.run.discard(name)
+            return state
+
+        config, memo = self.settings.pictogram_search, self.run.memo("search")
+        order_key, train_key = jax.random.split(key_for(self.settings.seed, DESIGNING))
+        judge = judge_by_training(train_key, self.scenes, config, training, fit, memo)
+        _, rounds = greedy_search(order_key, self.standard, self.pool, config, judge)
+        png = standards_report.pictogram_search(self.standard, self.pool, rounds)
+        write_bytes(self.run.folder / _POOL, png)
+        return rounds
 
     def _train(
         self, cell: Cell, index: int, standard: Standard, chosen: list[int], config: ColorConfig
     ) -> None:
-        s, name, seed, training = (
-            self.settings,
-            cell.folder(index),
-            self.settings.seed + index,
-            config.training,
-        )
+        s = self.settings
+        name = cell.folder(index)
+        seed = self.settings.seed + index
+        training = config.training
         if cell.arm in _SEARCHES:
             start = {"color_start": "grey"} if cell.arm == "static" else {}
             self.search_colors(name, seed, standard, config.updated(start), chosen, True)
@@ -211,39 +212,24 @@ class DesignExperiment(StandardExperiment):
                 sections = sections or {
                     "What the model received": assessment_report.inputs(assessed)
                 }
-                history, robust = self.history(name), assessed.result.robust
-                runs.append(
-                    Scored(
-                        name,
-                        assessed.benign,
-                        robust,
-                        np.asarray(assessed.scenes),
-                        history["validation"],
-                        history["seconds"],
-                    )
-                )
+                outcomes = assessed.benign, assessed.result.robust, np.asarray(assessed.scenes)
+                history = self.history(name)
+                runs.append(Scored(name, *outcomes, history["validation"], history["seconds"]))
                 records[f"{name}/images"] = assessment_report.records(assessed)
+                assessed.result.adversarial.file.unlink()
                 warnings += [f"For {name}: {text}" for text in assessed.warnings]
-        last = [
-            cell
-            for cell in self.cells
+        best = {  # A later cell of an arm, which has more classes changed, replaces an earlier.
+            cell.arm: load_standard(self.run.folder / design_report.best(runs).folder)
+            for cell, runs in scored.items()
             if cell.architecture == s.architectures[0] and cell.arm not in _AFTER_SEARCH
-        ]
-        best = {
-            cell.arm: load_standard(self.run.folder / design_report.best(scored[cell]).folder)
-            for cell in last
         }
         sections["The signs, each at its best seed"] = standards_report.signs("signs", best)
         sections |= design_report.sections(scored, s.assessment.attack)
         search = read_json(self.run.folder / "training.json")
         if search["rounds"]:
-            sections["The pictogram search"] = [
-                Figure(
-                    "pictograms",
-                    standards_report.POOL_CAPTION,
-                    (self.run.folder / _POOL).read_bytes(),
-                )
-            ]
+            png = (self.run.folder / _POOL).read_bytes()
+            figure = Figure("pictograms", standards_report.POOL_CAPTION, png)
+            sections["The pictogram search"] = [figure]
         metrics = design_report.metrics(scored)
         headline = [found for found in metrics if found["arm"] == "optimized"] or metrics
         return Findings(

@@ -127,10 +127,8 @@ def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
     rows = []
     for cell, found in zip(results, metrics(results), strict=True):
         paper = _PAPER.get(threat, {}).get(cell[:2]) if cell.count in (0, most) else None
-        pooled, top = (
-            found["robust"]["pooled"],
-            [found[kind]["best"]["value"] for kind in ("benign", "robust")],
-        )
+        pooled = found["robust"]["pooled"]
+        top = [found[kind]["best"]["value"] for kind in ("benign", "robust")]
         rows.append(
             [
                 *(

@@ -32,10 +32,8 @@ class PreviewExperiment(StandardExperiment):
         self.save_standard("original", self.standard)
 
     def evaluate(self, folder: Path) -> Findings:
-        names, synthesizer = (
-            self.standard.class_names,
-            Synthesizer.create(self.standard, self.scenes),
-        )
+        names = self.standard.class_names
+        synthesizer = Synthesizer.create(self.standard, self.scenes)
         images, labels, _ = render_split(
             key_for(self.seed, TESTING), synthesizer, "train", _SAMPLES * len(names)
         )

@@ -20,10 +20,8 @@ from patch3d.core.report import Figure, Findings, fill_template
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 
-_MAX_CONDITIONS, _DRAWN_FROM = (
-    20,
-    60,
-)  # The latter for each class: every test view and augmentation.
+_MAX_CONDITIONS = 20
+_DRAWN_FROM = 60
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,11 +73,9 @@ class QuestionnaireExperiment(Experiment):
         for number, (name, standard) in enumerate(self.standards.items()):
             synthesizer = Synthesizer.create(standard, self.scenes)
             test = render_split(jax.random.key(s.seed), synthesizer, "test", count * _DRAWN_FROM)
-            legend, images, labels = (
-                list(standard.artwork()),
-                list(test.images[rows]),
-                test.labels[rows].tolist(),
-            )
+            legend = list(standard.artwork())
+            images = list(test.images[rows])
+            labels = test.labels[rows].tolist()
             conditions.append(
                 {
                     "name": name,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from artifact_design.attacks.ensemble import predict
-from artifact_design.colors import ColorConfig
+from artifact_design.color_config import ColorConfig
 from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments import standards_report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from artifact_design.attacks.ensemble import predict
-from artifact_design.colors import ColorConfig, ColorSearch
+from artifact_design.color_config import ColorConfig
+from artifact_design.colors import ColorSearch
 from artifact_design.experiments.assessment import Assessed, Assessment
 from artifact_design.scene_files import load_scenes, save_scenes
 from artifact_design.standard import Standard
@@ -159,10 +160,8 @@ class StandardExperiment(Experiment):
 
     def attack(self, assess: Assessment, name: str, seed: int, most: int) -> Assessed:
         """Evaluates a saved model. Benign accuracy is on all of its test images."""
-        classifier, test = (
-            load_classifier(self.run.folder / name),
-            held_out(self.run.folder / name, seed),
-        )
+        classifier = load_classifier(self.run.folder / name)
+        test = held_out(self.run.folder / name, seed)
         self.inputs[f"{name}_model_sha256"] = digest(classifier)
         key = key_for(seed, ATTACKING)
         assessed = assess(name, key, classifier, test.images[:most], test.labels[:most])

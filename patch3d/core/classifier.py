@@ -19,6 +19,7 @@ from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
+CROP_MODES = ("center", "squash")
 
 WindowLogits = Callable[[Array, Array, Array], Array]
 """Maps windows (n, wh, ww, 3), offsets (n, 2) and source image indices (n,) to logits."""
@@ -26,14 +27,20 @@ WindowLogits = Callable[[Array, Array, Array], Array]
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """How a photo becomes an input: resize to `size / crop_fraction`, then crop the centre."""
+    """How a photo becomes an input: resize to `size / crop_fraction`, then crop the centre.
+
+    `crop_mode` is `center` to keep the photo's proportions, or `squash` to stretch it.
+    """
 
     size: tuple[int, int] = (224, 224)
     crop_fraction: float = 0.875
     interpolation: str = "bilinear"
+    crop_mode: str = "center"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", tuple(self.size))
+        if self.crop_mode not in CROP_MODES:
+            raise ValueError(f"crop_mode is {self.crop_mode!r}; give center or squash")
         if self.interpolation not in INTERPOLATIONS or not 0 < self.crop_fraction <= 1:
             raise ValueError(
                 f"got interpolation {self.interpolation!r} and crop fraction {self.crop_fraction}; "

@@ -4,7 +4,7 @@ import functools
 import io
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -71,42 +71,37 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
-def read_images(
-    files: Sequence[Path], size: tuple[int, int], fit: Callable[[Image.Image], Image.Image]
-) -> UInt8[np.ndarray, "n h w 3"]:
-    """Decodes files in parallel, on white where transparent; `fit` brings each to `size`."""
-    if len(files) * math.prod(size) * 3 > MAX_LOADED_BYTES:
+def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, "n h w 3"]:
+    """Decodes files in parallel, on white where transparent."""
+    if len(files) * math.prod(how.size) * 3 > MAX_LOADED_BYTES:
         raise ValueError(
-            f"{len(files):,} photos of {size[0]} x {size[1]} pixels exceed the limit of "
-            f"{MAX_LOADED_BYTES >> 30} GiB in memory; load fewer at a time"
+            f"{len(files):,} photos of {how.size[0]} x {how.size[1]} pixels exceed the limit of "
+            f"{MAX_LOADED_BYTES >> 30} GiB in memory; load them with stream=True"
         )
-    pixels = np.empty((len(files), *size, 3), np.uint8)
+    pixels = np.empty((len(files), *how.size, 3), np.uint8)
 
     def read(index: int) -> None:
         image = open_image(files[index])
         if image.mode == "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-        pixels[index] = np.asarray(fit(image.convert("RGB")))
+        pixels[index] = np.asarray(_fitted(image.convert("RGB"), how))
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         list(pool.map(read, range(len(files))))
     return pixels
 
 
-def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, "n h w 3"]:
+def _fitted(image: Image.Image, how: Preprocessing) -> Image.Image:
     """Resizes and crops as timm and torchvision do."""
-    wanted = np.array(how.size[::-1])
-
-    def fit(image: Image.Image) -> Image.Image:
-        size, least = np.array(image.size), np.floor(wanted / how.crop_fraction)
-        axis = np.argmax(least / size)
-        resized = np.floor(size * least[axis] / size[axis])
-        corner = np.round((resized - wanted) / 2)
-        left, top, right, bottom = (np.array([corner, corner + wanted]) * size / resized).flat
-        method = Image.Resampling[how.interpolation.upper()]
-        return image.resize(how.size[::-1], method, box=(left, top, right, bottom))
-
-    return read_images(files, how.size, fit)
+    size, wanted = np.array(image.size), np.array(how.size[::-1])
+    resized = np.floor(wanted / how.crop_fraction)
+    if how.crop_mode == "center":
+        axis = np.argmax(resized / size)
+        resized = np.floor(size * resized[axis] / size[axis])
+    corner = np.round((resized - wanted) / 2)
+    left, top, right, bottom = (np.array([corner, corner + wanted]) * size / resized).flat
+    method = Image.Resampling[how.interpolation.upper()]
+    return image.resize(how.size[::-1], method, box=(left, top, right, bottom))
 
 
 def to_bytes(image: ArrayLike) -> np.ndarray:

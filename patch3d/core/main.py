@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -43,6 +44,8 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
         if command not in _COMMANDS:
             raise ValueError(f"got the command {command!r}; give train or eval, or --help")
         dry = texts.pop("dry_run", None) is not None
+        if dry:
+            texts.setdefault("workdir", f"dry-run-{uuid.uuid4()}")
         if not texts.get("workdir"):
             raise ValueError("--workdir is missing; give the run's folder, as in --workdir=runs/a")
         _cache_compilations()
@@ -106,8 +109,8 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bo
         raise ValueError(f"the run in {run.folder} is unfinished; resume it with train.py")
     kind = _find(experiments, name)
     saved = kind.defaults.updated(record["settings"])
-    settings = flags.apply(saved, texts)
-    changed = {name for name, _ in settings.values().items() - saved.values().items()}
+    settings = _overridden(saved, texts)
+    changed = _changes(saved, settings)
     for name in sorted(changed):
         if not settings.declared()[name].rule.evaluation:
             raise ValueError(f"--{name} is fixed by training; to change it, use a new --workdir")
@@ -128,6 +131,17 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bo
 
 
 _COMMANDS = {"train": _train, "eval": _evaluate}
+
+
+def _changes(old: Settings, new: Settings) -> set[str]:
+    return {name for name, _ in new.values().items() - old.values().items()}
+
+
+def _overridden(saved: Settings, texts: dict[str, str]) -> Settings:
+    """With the flags applied. What described the old model is not applied to a new one."""
+    changed = _changes(saved, flags.apply(saved, texts))
+    lapsed = [name for name, own in saved.declared().items() if own.rule.describes in changed]
+    return flags.apply(saved.updated(dict.fromkeys(lapsed)), texts)
 
 
 def _check_code(settings: Settings, texts: dict[str, str]) -> None:

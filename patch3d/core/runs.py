@@ -97,6 +97,14 @@ class Run:
         """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
         return advance_saving(self.folder, name, state, advance, steps)
 
+    def discard(self, name: str) -> None:
+        """Deletes a training's checkpoints, once its result is kept in another form."""
+        if (kept := self.folder / "checkpoints" / name).exists():
+            doomed = self.folder / _STEPS / "discarded"  # Moved first, so no half of one remains.
+            shutil.rmtree(doomed, ignore_errors=True)
+            doomed.parent.mkdir(exist_ok=True)
+            shutil.rmtree(kept.rename(doomed))
+
     def memo(self, work: str) -> Memo:
         """Keeps the named steps of an evaluation until `forget`, so that it can resume.
 

@@ -26,6 +26,7 @@ class Rule:
         choices: The allowed values, if they are few.
         evaluation: It can be changed when a finished run is evaluated again.
         path: It may name a file, which a run then records by its absolute path.
+        describes: The setting that it is about. When that one changes, a saved value lapses.
     """
 
     help: str
@@ -34,6 +35,7 @@ class Rule:
     choices: tuple[str, ...] = ()
     evaluation: bool = False
     path: bool = False
+    describes: str | None = None
 
 
 def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:

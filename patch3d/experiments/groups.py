@@ -13,7 +13,8 @@ from patch3d.core.files import write_bytes
 from patch3d.core.images import encode_png
 from patch3d.experiments.photo_run import PhotoExperiment
 from patch3d.geometry import Camera
-from patch3d.optimize import PatchConfig, PatchTrainer
+from patch3d.optimize import PatchTrainer
+from patch3d.patch_config import PatchConfig
 from patch3d.patch_file import load_patch
 from patch3d.poses import PoseRange
 

@@ -14,7 +14,8 @@ from patch3d.core.settings import setting
 from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings
 from patch3d.experiments.scoring import Scoring, score
 from patch3d.models.loading import load_classifier
-from patch3d.optimize import PatchConfig, PatchTrainer
+from patch3d.optimize import PatchTrainer
+from patch3d.patch_config import PatchConfig
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,9 +35,8 @@ class PatchExperiment(PhotoExperiment):
         self.settings = settings
         super().__init__(settings, run)
         if not run.finished:
-            self.inputs["training_sha256"] = digest(
-                (self.trainer.classifiers[1:], self.trainer.opacity)
-            )
+            objective = self.trainer.objective
+            self.inputs["training_sha256"] = digest((objective.classifiers[1:], objective.opacity))
 
     def check(self, test_photos: int) -> None:
         s, models = self.settings, [self.classifier]

@@ -95,12 +95,10 @@ class Scoring(Settings):
 
 def score(experiment: PhotoExperiment, settings: Scoring, file: Path, folder: Path) -> Findings:
     """Tests the 8-bit file that users get: `file` or, given a size, its export into `folder`."""
-    s, classifier, photos, key = (
-        settings,
-        experiment.classifier,
-        experiment.test_photos,
-        experiment.test_key,
-    )
+    s = settings
+    classifier = experiment.classifier
+    photos = experiment.test_photos
+    key = experiment.test_key
     patch, target, rig, grid = load_patch(file), classifier.class_index(s.target), s.rig, s.grid()
     if s.side_mm:
         folder.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,8 @@ from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
 from patch3d.experiments.groups import load_patches, train_groups
 from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings, class_list
-from patch3d.optimize import PatchConfig, PatchTrainer
+from patch3d.optimize import PatchTrainer
+from patch3d.patch_config import PatchConfig
 from patch3d.poses import PoseRange
 from patch3d.render import Rig
 from patch3d.trials import check_trials, run_trials
@@ -109,18 +110,14 @@ class ScreeningExperiment(PhotoExperiment):
     def screen(self) -> Ranking:
         s, how, frontal = self.settings, self.classifier.preprocessing, PoseRange()
         count = min(s.screening_images, max(len(self.train_files) // 3, 1))
-        judged, fitted = (
-            open_photos(self.train_files[:count], how),
-            open_photos(self.train_files[count:], how),
-        )
+        judged = open_photos(self.train_files[:count], how)
+        fitted = open_photos(self.train_files[count:], how)
         config = s.patch.updated({"steps": s.screening_steps or s.patch.steps})
         train_groups(
             self, "screening", {"screening": frontal}, self.candidates, s.camera, config, fitted
         )
-        poses, ranking = (
-            frontal.sample(self.test_key, (count, 1), s.camera, s.patch.side, how.size),
-            [],
-        )
+        poses = frontal.sample(self.test_key, (count, 1), s.camera, s.patch.side, how.size)
+        ranking = []
         with progress_bar("ranking", count * len(self.candidates), "image") as bar:
 
             def attempt(patches: np.ndarray, targets: list[int]) -> Arrays:

@@ -162,10 +162,8 @@ class TablesExperiment(ScreeningExperiment):
         with progress_bar(f"{name} sweep", poses.z.size * len(patches), "image") as bar:
 
             def step(number: int, rows: np.ndarray) -> np.ndarray:
-                key, own = (
-                    jax.random.fold_in(self.test_key, number),
-                    jax.tree.map(lambda f: f[rows], poses),
-                )
+                key = jax.random.fold_in(self.test_key, number)
+                own = jax.tree.map(lambda f: f[rows], poses)
                 inputs = (self.classifier, patches, targets * len(ranges), photos[rows], own, rig)
                 return memo(
                     f"{name}-{number}", lambda: run_trials(key, *inputs, bar.update)._asdict()

@@ -9,7 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from patch3d.core.classifier import INTERPOLATIONS, Preprocessing
+from patch3d.core.classifier import CROP_MODES, INTERPOLATIONS, Preprocessing
 from patch3d.core.files import read_json, read_text
 from patch3d.core.settings import Numbers, Settings, setting
 
@@ -18,7 +18,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def _option(help: str, *limits: float, **rule: Any) -> Any:
-    return setting(None, help, *limits, evaluation=True, **rule)
+    return setting(None, help, *limits, evaluation=True, describes="model", **rule)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Description(Settings):
     input_size: Numbers | None = _option("The model's input: a side, or height,width.", 1, 4096)
     crop_fraction: float | None = _option("How much of a photo's short side is kept.", 0.01, 1)
     interpolation: str | None = _option("How photos are resized.", choices=INTERPOLATIONS)
+    crop_mode: str | None = _option("Whether photos keep their proportions.", choices=CROP_MODES)
     mean: Numbers | None = _option("Subtracted from RGB in [0, 1]: one number or three.", -1, 1)
     std: Numbers | None = _option("What that is divided by; 1/255 feeds 0 to 255.", 1e-6, 10)
 
@@ -88,6 +89,7 @@ class Inputs:
             (int(sides[0]), int(sides[-1])),
             given.crop_fraction or how.crop_fraction,
             given.interpolation or how.interpolation,
+            given.crop_mode or how.crop_mode,
         )
         return Inputs(
             tuple(names or self.class_names), how, given.mean or self.mean, given.std or self.std
@@ -103,6 +105,7 @@ class Inputs:
                 "input_size": [3, *self.preprocessing.size],
                 "crop_pct": self.preprocessing.crop_fraction,
                 "interpolation": self.preprocessing.interpolation,
+                "crop_mode": self.preprocessing.crop_mode,
                 "mean": self.mean,
                 "std": self.std,
             },
@@ -140,9 +143,12 @@ def read_config(file: Path) -> tuple[dict[str, Any], Inputs]:
 
 def from_timm(inputs: dict[str, Any], classes: int, names: Sequence[Any] | None = None) -> Inputs:
     _, height, width = inputs["input_size"]
-    if inputs.get("crop_mode", "center") != "center":
-        raise ValueError(f"crop_mode is {inputs['crop_mode']!r}, not 'center'")
-    how = Preprocessing((height, width), inputs["crop_pct"], inputs["interpolation"])
+    how = Preprocessing(
+        (height, width),
+        inputs["crop_pct"],
+        inputs["interpolation"],
+        inputs.get("crop_mode", "center"),
+    )
     mean, std = (tuple(map(float, inputs[key])) for key in ("mean", "std"))
     return Inputs(tuple(map(str, names or default_names(classes))), how, mean, std)
 

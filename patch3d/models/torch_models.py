@@ -85,7 +85,7 @@ def _bridged(module: Any, inputs: Inputs) -> Classifier:
     slopes = np.random.default_rng(1).standard_normal((2, classifier.num_classes), np.float32)
     normalized = np.asarray(inputs.normalize(jnp.asarray(images)))
     try:
-        expected = logits(normalized), pullback(normalized, slopes) / np.float32(inputs.std)
+        expected = logits(normalized), pullback(normalized, slopes) / np.array(inputs.std)
     except RuntimeError as error:
         raise ValueError(f"the module has no input gradient ({error}); export it to ONNX") from None
     found, backward = jax.vjp(classifier.logits, images)

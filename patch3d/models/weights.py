@@ -142,10 +142,8 @@ def save_model(folder: Path, spec: ModelSpec, variables: Variables) -> None:
     """Writes a folder that `load_classifier` reads."""
     tensors = {}
     for path, leaf in jax.tree.leaves_with_path(variables):
-        name, value = (
-            _torch_name(path),
-            np.asarray(leaf).transpose(np.argsort(_FROM_TORCH_AXES[leaf.ndim])),
-        )
+        name = _torch_name(path)
+        value = np.asarray(leaf).transpose(np.argsort(_FROM_TORCH_AXES[leaf.ndim]))
         if name == _VGG_FLATTENED:
             value = value.reshape(len(value), -1, 512).swapaxes(1, 2).reshape(value.shape)
         tensors[name] = np.ascontiguousarray(value)

@@ -9,7 +9,7 @@ import artifact_design as ad
 from artifact_design.colors import color_gradient, edge_colors
 from artifact_design.synthesis import Synthesizer
 
-TOY = {"architecture": "small_cnn", "batch_size": 4, "attack_steps": 1}
+TOY = {"architecture": "small_cnn", "batch_size": 32, "attack_steps": 1}
 
 
 def test_the_colour_gradient_points_away_from_what_the_model_wants(key, redness):

@@ -45,10 +45,8 @@ def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two
     def standard(arm):
         return ad.load_standard(tmp_path / f"models/small_cnn_{arm}_1_run1")
 
-    original, cells = (
-        ad.load_standard(tmp_path / "original"),
-        {c["arm"]: c for c in metrics["cells"]},
-    )
+    original = ad.load_standard(tmp_path / "original")
+    cells = {c["arm"]: c for c in metrics["cells"]}
     for arm in cells.keys() - {"original"}:
         assert standard(arm).signs[second] == original.signs[second]
         assert standard(arm).signs[first].pictogram != original.signs[first].pictogram

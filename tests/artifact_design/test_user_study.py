@@ -109,10 +109,8 @@ def test_the_statistics_of_simulated_answers_are_scipys(train, tmp_path):
     shutil.copy(tmp_path / "answers/digital0.csv", tmp_path / "answers/digital0 (1).csv")
     metrics = train(tmp_path / "run", "--experiment=answers", f"--answers={tmp_path}/answers")
     digital, original = (np.array(correct[name][:-1]) / 14 for name in ("digital", "original"))
-    expected, found = (
-        stats.ttest_ind(digital, original, equal_var=False),
-        metrics["conditions"]["digital"],
-    )
+    expected = stats.ttest_ind(digital, original, equal_var=False)
+    found = metrics["conditions"]["digital"]
     assert (metrics["excluded"], found["participants"]) == (2, 15)
     assert list(found["test"].values()) == pytest.approx(
         [digital.mean() - original.mean(), *expected]

@@ -94,7 +94,7 @@ def test_the_tables_screen_resume_and_stand_beside_the_papers(small_model, tmp_p
     start, started = PatchTrainer.start, []
 
     def interrupted_once(self):
-        started.append(self.ranges)
+        started.append(self.objective.ranges)
         if len(started) == 3:
             raise KeyboardInterrupt
         return start(self)

@@ -8,7 +8,8 @@ import patch3d
 from patch3d import Camera, PoseRange
 from patch3d.core.listing import list_images
 from patch3d.core.photos import PhotoStream
-from patch3d.optimize import PatchConfig, PatchTrainer
+from patch3d.optimize import PatchTrainer
+from patch3d.patch_config import PatchConfig
 from patch3d.printing import total_variation
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -50,10 +51,8 @@ def test_the_papers_recipe_is_adam_on_the_log_probability(key, photos):
 
 
 def test_patches_are_the_same_together_alone_in_chunks_and_streamed(key, small_model):
-    classifier, config = (
-        patch3d.load_classifier(small_model),
-        PatchConfig(3, 4, resolution=8, side=4),
-    )
+    classifier = patch3d.load_classifier(small_model)
+    config = PatchConfig(3, 4, resolution=8, side=4)
     stream = PhotoStream(list_images(None), classifier.preprocessing)
     ranges = [PoseRange(), PoseRange(roll_deg=(-90, 90))]
     trainer = PatchTrainer.create(key, classifier, [0, 2], ranges, Camera(), config)

@@ -76,10 +76,8 @@ def test_the_identity_warp_returns_its_input(shape):
 
 
 def test_resampling_matches_scipy(photos):
-    image, matrix = (
-        photos(199, 199)[0],
-        np.array([[0.9, 0.2, -8], [-0.1, 1.1, 3], [1e-3, -5e-4, 1]]),
-    )
+    image = photos(199, 199)[0]
+    matrix = np.array([[0.9, 0.2, -8], [-0.1, 1.1, 3], [1e-3, -5e-4, 1]])
     y, x = np.mgrid[:199, :199] + 0.5
     u, v, w = np.tensordot(matrix, [x, y, np.ones_like(x)], 1)
     where = [v / w - 0.5, u / w - 0.5]

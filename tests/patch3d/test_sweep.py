@@ -16,11 +16,9 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
 ):
     monkeypatch.setattr(trials, "default_batch_size", lambda shape: 4)
     monkeypatch.setattr(trials, "_BATCHES_PER_WINDOW", 1)  # Each window size gets its own pass.
-    network, images, patch = (
-        patch3d.load_classifier(small_model),
-        photos(48, 48)[:5],
-        photos(9, 9)[0],
-    )
+    network = patch3d.load_classifier(small_model)
+    images = photos(48, 48)[:5]
+    patch = photos(9, 9)[0]
     grid = PoseGrid(yaw_deg=np.linspace(-120, 120, 7), z=[2.0, 3.0, 8.0])
     poses = sweep.grid_poses(key, grid, 5, Camera(), 2.0, (48, 48))
     draw = jax.vmap(jax.vmap(patch3d.render_patch, (None, None, 0)), (None, 0, 0))

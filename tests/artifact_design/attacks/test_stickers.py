@@ -89,10 +89,8 @@ def test_rp2_reaches_the_closed_form_optimum_under_its_mask(key, colors):
 
 
 def test_the_printability_score_pulls_stickers_to_the_palette(key):
-    palette, grey = (
-        np.float32([[0.3, 0.3, 0.3], [1.0, 1.0, 1.0]]),
-        np.full((1, 24, 24, 3), 0.5, "f"),
-    )
+    palette = np.float32([[0.3, 0.3, 0.3], [1.0, 1.0, 1.0]])
+    grey = np.full((1, 24, 24, 3), 0.5, "f")
     examples = Example(key[None], grey, np.ones(1, int), mask=MASK[None])
 
     def distance(weight):

@@ -34,10 +34,8 @@ def test_an_nnx_module_is_copied_into_inference_mode():
     module = nnx.Sequential(
         nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs), lambda x: x.mean((1, 2)), last
     )
-    model, kernel = (
-        patch3d.from_flax(module, input_size=4, class_names=["a", "b"]),
-        np.array(last.kernel[...]),
-    )
+    model = patch3d.from_flax(module, input_size=4, class_names=["a", "b"])
+    kernel = np.array(last.kernel[...])
     last.kernel[...] = 0 * kernel
     np.testing.assert_allclose(model(IMAGES), IMAGES.mean((1, 2)) @ kernel, atol=1e-4)
     np.testing.assert_allclose(

@@ -17,6 +17,11 @@ pytestmark = pytest.mark.usefixtures("quick_compiling")
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
 def settled(module, size):
     """With batch norms that have seen data, so that every layer matters."""
     for layer in module.modules():
@@ -63,8 +68,9 @@ def test_timms_names_load_on_the_fast_path(photos, tmp_path, name, side):
     assert_same(classifier, module, photos(side, side)[:2])
 
 
-def test_preprocessing_is_timms_own(photos, tmp_path):
-    module = timm.create_model("resnet18.a1_in1k")
+@pytest.mark.parametrize("mode", ["center", "squash"])
+def test_preprocessing_is_timms_own(photos, tmp_path, mode):
+    module = timm.create_model("resnet18.a1_in1k", pretrained_cfg_overlay={"crop_mode": mode})
     save_for_the_hub(module, tmp_path)
     (tmp_path / "a.png").write_bytes(encode_png(photos(301, 400)[0]))
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
@@ -76,6 +82,8 @@ def test_preprocessing_is_timms_own(photos, tmp_path):
 def test_a_timm_vit_trains_a_patch_from_the_command_line(train, photos, tmp_path):
     small = {"img_size": 32, "depth": 1, "embed_dim": 12}
     module = timm.create_model("vit_tiny_patch16_224", num_classes=4, **small).eval()
+    for weights in module.parameters():
+        torch.nn.init.normal_(weights, std=0.5)
     save_for_the_hub(module, tmp_path / "vit", **small)
     assert_same(
         patch3d.load_classifier(tmp_path / "vit", input_size=32), module, photos(32, 32), 0.5, 0.5
