@@ -29,14 +29,16 @@ def from_flax(
         call: Further keywords for each call, such as `{"train": False}`.
         description: As for `load_classifier`. Without `mean` and `std`, the module gets [0, 1].
     """
-    from flax import errors, nnx  # Keeps Flax out of `import patch3d`.
+    from flax import errors, linen  # Keeps Flax out of `import patch3d`.
 
     given, names = Description.from_keywords({"input_size": input_size, **description})
     inputs, keywords = Inputs((), mean=(0.0,), std=(1.0,)).described(given, names), call or {}
-    if isinstance(module, nnx.Module) != (variables is None):
+    if isinstance(module, linen.Module) == (variables is None):
         raise ValueError("give an NNX module alone, or a Linen module and its variables")
     graph = None
     if variables is None:
+        from flax import nnx  # It breaks with JAX releases that Linen survives.
+
         module = nnx.clone(module)
         module.eval()
         graph, state = nnx.split(module)

@@ -2,7 +2,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import patch3d
 
@@ -29,6 +28,7 @@ def test_a_linen_module_gets_its_keywords_and_its_normalisation(key):
 
 
 def test_an_nnx_module_is_copied_into_inference_mode():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12 on JAX 0.12.2.
     rngs = nnx.Rngs(0)
     last = nnx.Linear(3, 2, rngs=rngs)
     module = nnx.Sequential(
