@@ -8,8 +8,6 @@ import artifact_design as ad
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.core.main import main
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
-
 TOY = ["--architecture=small_cnn", "--steps=2", "--batch_size=2", "--attack_steps=1"]
 
 
