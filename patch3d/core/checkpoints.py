@@ -1,6 +1,7 @@
 """Advancing a training state with checkpoints, progress and TensorBoard curves."""
 
 import contextlib
+import io
 import signal
 import threading
 import time
@@ -102,17 +103,14 @@ def advance_saving(
 
 def _log_losses(folder: Path, state: Any, first: int, last: int) -> None:
     """One event file for each checkpoint, so that a resumed run logs no step twice."""
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import RecordWriter
-    from tensorboardX.summary import scalar
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
     losses = np.asarray(state.losses).reshape(-1, state.losses.shape[-1]).mean(0)
-    span = len(losses) // _CURVE_POINTS + 1
+    span, records = len(losses) // _CURVE_POINTS + 1, io.BytesIO()
+    for start in range(first, last, span):
+        event = Event(wall_time=time.time(), step=min(start + span, last))
+        event.summary.value.add(tag="loss", simple_value=losses[start : event.step].mean())
+        RecordWriter(records).write(event.SerializeToString())
     folder.mkdir(parents=True, exist_ok=True)
-    with contextlib.closing(RecordWriter(str(folder / f"events.out.tfevents.{last:09}"))) as writer:
-        for start in range(first, last, span):
-            end = min(start + span, last)
-            summary = scalar("loss", losses[start:end].mean())
-            writer.write(
-                Event(wall_time=time.time(), step=end, summary=summary).SerializeToString()
-            )
+    (folder / f"events.out.tfevents.{last:09}").write_bytes(records.getvalue())

@@ -1,13 +1,12 @@
 import os
 import resource
 import signal
-import struct
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from patch3d.core import checkpoints
 from patch3d.core.runs import Run
@@ -37,12 +36,8 @@ def train(folder, disturb=lambda step: 1.0):
 
 
 def logged(folder):
-    for file in sorted((folder / "tensorboard/model").iterdir()):
-        data = file.read_bytes()
-        while data:  # A TFRecord is a length, a checksum, the bytes and a checksum.
-            (length,) = struct.unpack("<Q", data[:8])
-            event, data = Event.FromString(data[12 : 12 + length]), data[16 + length :]
-            yield event.step, event.summary.value[0].simple_value
+    events = EventAccumulator(str(folder / "tensorboard/model")).Reload()
+    return [(scalar.step, scalar.value) for scalar in events.Scalars("loss")]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -53,7 +48,7 @@ def test_a_signal_saves_first_and_every_step_is_logged_once(tmp_path, number):
     assert (stop.value.args, signal.getsignal(number)) == ((number,), before)
     losses, first = train(tmp_path)
     assert (losses, first > 1) == (list(range(20)), True)
-    assert list(logged(tmp_path)) == [(step + 1, step) for step in range(20)]
+    assert logged(tmp_path) == [(step + 1, step) for step in range(20)]
 
 
 def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
