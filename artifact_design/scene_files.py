@@ -12,6 +12,7 @@ from PIL import Image
 from artifact_design.drawings import ink_box
 from artifact_design.scenes import CORNERS, HELD_OUT, IMAGE_SIZE, STYLES, Scenes, generate_scenes
 from artifact_design.standard import Standard
+from patch3d.core.classifier import plain_name
 from patch3d.core.files import write_bytes
 from patch3d.core.images import open_image
 from patch3d.core.tables import Row, read_table
@@ -67,7 +68,7 @@ def save_scenes(folder: Path, scenes: Scenes) -> None:
 
 def _by_blank(rows: list[Row], standard: Standard) -> list[list[Row]]:
     """Each blank's rows, less the training ones from a photo that is also held out."""
-    blanks = [Path(blank.name).stem.casefold() for blank in standard.distinct_blanks]
+    blanks = [plain_name(Path(blank.name).stem) for blank in standard.distinct_blanks]
     of_class = {
         sign.gtsrb_class: shape for sign, shape in zip(standard.signs, standard.shapes, strict=True)
     }
@@ -80,7 +81,7 @@ def _by_blank(rows: list[Row], standard: Standard) -> list[list[Row]]:
     groups: list[list[Row]] = [[] for _ in blanks]
     for row in rows:
         if row.get("blank") or (len(blanks) > 1 and not row.get("category")):
-            if (name := Path(row.text("blank")).stem.casefold()) not in blanks:
+            if (name := plain_name(Path(row.text("blank")).stem)) not in blanks:
                 raise ValueError(f"{row.where}: blank is {name!r}; give one of {', '.join(blanks)}")
             groups[blanks.index(name)].append(row)
         elif not row.get("category") or row["category"] in of_category:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from patch3d.core import plots
-from patch3d.core.classifier import digest
+from patch3d.core.classifier import digest, plain_name
 from patch3d.core.experiment import Experiment
 from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import Settings, hint, setting
-from patch3d.core.tables import read_table
+from patch3d.core.tables import Row, read_table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,21 +36,25 @@ class Participant:
         return sum(self.correct.values()) / self.questions
 
 
+def _cell(row: Row, column: str) -> str:
+    """Without the apostrophe that kept a spreadsheet from taking it for a formula."""
+    return plain_name(row.text(column).removeprefix("'"))
+
+
 def read_answers(source: Path) -> dict[str, Participant]:
     """A file that was sent twice counts once; answers that contradict each other are an error."""
     files = [
         f for f in sorted(source.rglob("*")) if f.suffix.lower() == ".csv" and f.name[0] not in ".~"
     ]
     people: dict[str, Participant] = {}
-    for row in (
-        row
-        for file in (files if source.is_dir() else [source])
-        for row in read_table(file, "participant")
-    ):
-        name, condition, truth, answer = (
-            row.text(column).removeprefix("'").casefold()
-            for column in ("participant", "condition", "truth", "answer")
-        )
+    tables = files if source.is_dir() else [source]
+    rows = [row for file in tables for row in read_table(file, "participant")]
+    classes = {_cell(row, "truth") for row in rows}
+    for row in rows:
+        name, condition = _cell(row, "participant"), _cell(row, "condition")
+        truth, answer = _cell(row, "truth"), _cell(row, "answer")
+        if answer not in classes:
+            raise ValueError(f"{row.where}: the answer {answer!r} is none of the signs asked about")
         person = people.setdefault(name, Participant(condition, row.integer("questions"), {}))
         if not 1 <= (question := row.integer("question")) <= person.questions:
             raise ValueError(f"{row.where}: question is {question}; give 1 to {person.questions}")
@@ -100,7 +104,7 @@ class AnswersExperiment(Experiment):
         if run.folder.is_relative_to(Path(settings.answers).resolve()):
             raise ValueError("--workdir lies inside --answers; move it")
         self.people = read_answers(Path(settings.answers))
-        self.baseline = settings.baseline.casefold()
+        self.baseline = plain_name(settings.baseline)
         found = sorted({person.condition for person in self.people.values()})
         if self.baseline not in found:
             raise ValueError(

@@ -12,7 +12,7 @@ from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard
 from artifact_design.synthesis import Synthesizer, render_split
 from patch3d.core import plots
-from patch3d.core.classifier import digest
+from patch3d.core.classifier import digest, plain_name
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import write_text
 from patch3d.core.images import encode_png
@@ -35,7 +35,7 @@ class QuestionnaireSettings(ExperimentSettings):
 
 def _conditions(text: str | None) -> dict[str, Standard]:
     pairs = [[part.strip() for part in word.split("=", 1)] for word in (text or "").split(",")]
-    names = {pair[0].casefold() for pair in pairs if len(pair) == 2 and all(pair)}
+    names = {plain_name(pair[0]) for pair in pairs if len(pair) == 2 and all(pair)}
     if not 2 <= len(names) == len(pairs) <= _MAX_CONDITIONS:
         raise ValueError(
             f"conditions is {text!r}; give 2 to {_MAX_CONDITIONS} standards under different names, "

@@ -158,9 +158,9 @@ def find_class(class_names: Sequence[str], target: int | str) -> int:
                 f"{len(class_names) - 1}"
             )
         return int(target)
-    wanted = _plain(target)
-    synonyms = [[_plain(s) for s in name.split(",")] for name in class_names]
-    matches = [i for i, name in enumerate(class_names) if wanted == _plain(name)]
+    wanted = plain_name(target)
+    synonyms = [[plain_name(s) for s in name.split(",")] for name in class_names]
+    matches = [i for i, name in enumerate(class_names) if wanted == plain_name(name)]
     matches = matches or [i for i, names in enumerate(synonyms) if wanted in names]
     if len(matches) == 1:
         return matches[0]
@@ -186,7 +186,8 @@ def top_class(logits: Float[Array, "n classes"]) -> Int[Array, " n"]:
     return jnp.where(jnp.isnan(logits).any(-1), -1, logits.argmax(-1))
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
+    """The form in which names compare: without case, spacing or leading zeros."""
     words = " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
     return str(int(words)) if words.isdecimal() else words
 

@@ -122,8 +122,8 @@ def default_names(count: int) -> tuple[str, ...]:
 
 def _read_names(file: Path) -> list[str]:
     names = [line.strip() for line in read_text(file.expanduser()).strip().splitlines()]
-    if "" in names:
-        raise ValueError(f"{file} has an empty line among its names, which would shift the classes")
+    if "" in names or not names:
+        raise ValueError(f"{file} has an empty line; give one class's name on every line")
     return names
 
 

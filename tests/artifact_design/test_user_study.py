@@ -86,10 +86,11 @@ def test_a_browser_answers_the_page_and_its_file_is_read_back(browser, train, tm
 
 def simulated(name, condition, correct):
     """No person gave these answers."""
-    answers = ["cat" if question < correct else "dog" for question in range(14)]
+    signs = ["no trucks", "children"]
     return "".join(
-        f"simulated {name},{condition},{i + 1},14,{i + 1},cat,{a},900\n"
-        for i, a in enumerate(answers)
+        f"simulated {name},{condition},{i + 1},14,{i + 1},{signs[i % 2]},"
+        f"{signs[(i + (i >= correct)) % 2]},900\n"
+        for i in range(14)
     )
 
 
@@ -105,6 +106,7 @@ def test_the_statistics_of_simulated_answers_are_scipys(train, tmp_path):
             text = HEADER + simulated(f"{condition} {index}", condition, count)
             if index % 2:  # As a spreadsheet saves it.
                 text = "\ufeff" + text.replace(",", ";").replace("\n", "\r\n") + ";;;\r\n"
+                text = text.replace("no trucks", "No\xa0trucks", 1)
             (tmp_path / f"answers/{condition}{index}.csv").write_bytes(text.encode())
     shutil.copy(tmp_path / "answers/digital0.csv", tmp_path / "answers/digital0 (1).csv")
     metrics = train(tmp_path / "run", "--experiment=answers", f"--answers={tmp_path}/answers")
@@ -123,6 +125,7 @@ def test_the_statistics_of_simulated_answers_are_scipys(train, tmp_path):
         (HEADER + simulated("a", "x", 9).split("\n", 1)[1], "has 13 of 14 answers"),
         (HEADER + simulated("a", "x", 9) + simulated("a", "x", 8), "line 24: contradicts"),
         (simulated("a", "x", 9), "no participant column"),
+        (HEADER + simulated("a", "x", 9).replace("children,9", "child,9"), "line 3: the answer"),
         (HEADER, "holds no answers"),
     ],
 )
