@@ -126,7 +126,8 @@ def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
     threat, most = attack.attacks if attack == standard else "", max(cell.count for cell in results)
     rows = []
     for cell, found in zip(results, metrics(results), strict=True):
-        paper = _PAPER.get(threat, {}).get(cell[:2]) if cell.count in (0, most) else None
+        theirs = "resnet18" if cell.architecture == "small_cnn" else cell.architecture
+        paper = _PAPER.get(threat, {}).get((theirs, cell.arm)) if cell.count in (0, most) else None
         pooled = found["robust"]["pooled"]
         top = [found[kind]["best"]["value"] for kind in ("benign", "robust")]
         rows.append(
@@ -163,7 +164,8 @@ def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
             f"Percentages, as the mean ± standard deviation over {len(runs)} seed(s): benign on "
             f"{len(runs[0].benign):,} images, and robust on {len(runs[0].robust):,} of them. The "
             "best seed is chosen on validation images, as the paper chooses its best of ten; both "
-            f"are given as benign / robust. {INTERVALS}",
+            "are given as benign / robust. Beside the small network stands the paper's ResNet-18. "
+            f"{INTERVALS}",
             Table(header, rows),
         ]
     }
