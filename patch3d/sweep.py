@@ -35,21 +35,25 @@ class Sweep:
         """At each pose, the share of all images that are classified as the target."""
         return (self.predictions == self.target).mean(0)
 
-    def curve(self) -> list[Rate]:
-        """`success` with intervals, in row-major order."""
-        return list(
-            map(rate, (self.predictions == self.target).reshape(len(self.predictions), -1).T)
-        )
-
     def _repr_png_(self) -> bytes | None:
         axes = self.grid.axes
         if len(axes) == 1:
-            panel = plots.Panel({f"class {self.target}": (next(iter(axes.values())), self.curve())})
+            panel = plots.Panel(
+                {f"class {self.target}": (next(iter(axes.values())), success_rates([self]))}
+            )
             return plots.rate_curves([[panel]], next(iter(axes)), "success")
         if len(axes) == 2:
             (across, x), (down, y) = axes.items()
             return plots.heatmaps([[plots.Heatmap(x, y, self.success)]], across, down)
         return None
+
+
+def success_rates(sweeps: Sequence[Sweep]) -> list[Rate]:
+    """The success at each pose of a shared grid, with intervals, in row-major order."""
+    hits = np.stack(
+        [(s.predictions == s.target).reshape(len(s.predictions), -1) for s in sweeps], -1
+    )
+    return [rate(at_pose) for at_pose in hits.swapaxes(0, 1)]
 
 
 def sweep_poses(

@@ -21,7 +21,7 @@ from artifact_design.attacks.stages import Searching, Stage
 from artifact_design.attacks.stickers import RP2, Stickers
 from artifact_design.attacks.universal import universal_patch
 from patch3d.core.classifier import Classifier
-from patch3d.core.settings import setting
+from patch3d.core.settings import option
 
 DIGITAL = ("pgd", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t", "square")
 ENSEMBLES = {
@@ -35,25 +35,21 @@ _NAMES = ", ".join(
 _MAX_TARGETS, _RAND_PASSES = 9, 20
 
 
-def _option(default: Any, help: str, *limits: float, **rule: Any) -> Any:
-    return setting(default, help, *limits, evaluation=True, **rule)
-
-
 @dataclasses.dataclass(frozen=True)
 class AttackConfig(DigitalBudget, PhysicalBudget):
     """Which attacks to run. The defaults are the published budgets."""
 
-    attacks: str = _option("autoattack", f"Attacks, separated by commas: {_NAMES}.")
-    iterations: int | None = _option(
+    attacks: str = option("autoattack", f"Attacks, separated by commas: {_NAMES}.")
+    iterations: int | None = option(
         None, "Steps of each gradient attack. Left out: 100, ROA 30, universal 500.", 1, 10**5
     )
-    square_queries: int = _option(5000, "Proposals of the Square attack.", 1, 10**7)
-    sticker_colors: str = _option("any", "RP2's colours.", choices=("any", "black_and_white"))
-    printability: float = _option(1.0, "The weight of RP2's printability score.", 0, 10**6)
-    universal_target: str | None = _option(
+    square_queries: int = option(5000, "Proposals of the Square attack.", 1, 10**7)
+    sticker_colors: str = option("any", "RP2's colours.", choices=("any", "black_and_white"))
+    printability: float = option(1.0, "The weight of RP2's printability score.", 0, 10**6)
+    universal_target: str | None = option(
         None, "The universal patch's target: an index or a name. Left out, the first class."
     )
-    order: str = _option(
+    order: str = option(
         "cumulative",
         "Whether an attack gets only the images that earlier ones left.",
         choices=("cumulative", "independent"),

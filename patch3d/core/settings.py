@@ -43,6 +43,11 @@ def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
     return dataclasses.field(default=default, metadata={"rule": Rule(help, *limits, **rule)})
 
 
+def option(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
+    """A `setting` that can be changed when a finished run is evaluated again."""
+    return setting(default, help, *limits, evaluation=True, **rule)
+
+
 def variant(default: "Settings", help: str, kinds: Mapping[str, type["Settings"]]) -> Any:
     """Declares a group whose class is itself a setting, named as the field is."""
     rule = Rule(help, choices=tuple(kinds))

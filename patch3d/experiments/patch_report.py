@@ -19,7 +19,7 @@ from patch3d.experiments.studies import LABELS
 from patch3d.geometry import Pose
 from patch3d.poses import AXES, PoseGrid, PoseRange
 from patch3d.render import Rig
-from patch3d.sweep import Sweep
+from patch3d.sweep import Sweep, success_rates
 from patch3d.trials import trial_backdrops
 from patch3d.worst_case import WorstCase
 
@@ -81,7 +81,7 @@ def findings(trials: Trials, counts: str, warnings: Sequence[str]) -> Findings:
         metrics["curve"] = {
             "axis": axis,
             "values": values.tolist(),
-            "success": sweep_report.curve([sweep]),
+            "success": success_rates([sweep]),
         }
         summary["Success of at least 50%"] = (
             f"{trials.label(axis)} {sweep_report.format_reach(scores['reach']['0.5'])}"

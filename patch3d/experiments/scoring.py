@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from patch3d.conditions import Conditions
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.report import Findings
-from patch3d.core.settings import Range, Settings, setting
+from patch3d.core.settings import Range, Settings, option, setting
 from patch3d.experiments.patch_report import Trials, findings
 from patch3d.experiments.photo_run import PhotoExperiment
 from patch3d.experiments.studies import SWEPT
@@ -24,27 +23,23 @@ from patch3d.trials import check_trials, predict_without_patch, run_trials
 from patch3d.worst_case import CANDIDATES, worst_poses
 
 
-def _option(default: object, help: str, *limits: float, **rule: object) -> Any:
-    return setting(default, help, *limits, evaluation=True, **rule)
-
-
 @dataclasses.dataclass(frozen=True)
 class Scoring(Settings):
     target: str = setting("toaster", "The class that the patch imitates: an index or a name.")
-    side: float = _option(DEFAULT_SIDE, "The patch's side, in the unit of distances.", 1e-6, 1e6)
-    side_mm: float | None = _option(
+    side: float = option(DEFAULT_SIDE, "The patch's side, in the unit of distances.", 1e-6, 1e6)
+    side_mm: float | None = option(
         None, "The side in millimetres instead. Distances are then in metres.", 1, 10**6
     )
-    dpi: float = _option(150.0, "The resolution of the files for printing, with side_mm.", 1, 4800)
-    test_poses: int = _option(10, "Poses from the ranges to try on each test photo.", 1, 10**4)
-    sweep_axis: str | None = _option(
+    dpi: float = option(150.0, "The resolution of the files for printing, with side_mm.", 1, 4800)
+    test_poses: int = option(10, "Poses from the ranges to try on each test photo.", 1, 10**4)
+    sweep_axis: str | None = option(
         None, "The axis to sweep. Left out: yaw_deg, or z in a drive-past.", choices=tuple(SWEPT)
     )
-    sweep_range: Range | None = _option(None, "Its range. Left out, the paper's.", -1e6, 1e6)
-    sweep_points: int = _option(61, "Points on each swept axis.", 2, 10**4)
-    second_axis: str | None = _option(None, "Another, for a heatmap.", choices=tuple(SWEPT))
-    second_range: Range | None = _option(None, "The second axis's range.", -1e6, 1e6)
-    worst_case_rounds: int = _option(0, "Rounds of search for each photo's worst pose.", 0, 100)
+    sweep_range: Range | None = option(None, "Its range. Left out, the paper's.", -1e6, 1e6)
+    sweep_points: int = option(61, "Points on each swept axis.", 2, 10**4)
+    second_axis: str | None = option(None, "Another, for a heatmap.", choices=tuple(SWEPT))
+    second_range: Range | None = option(None, "The second axis's range.", -1e6, 1e6)
+    worst_case_rounds: int = option(0, "Rounds of search for each photo's worst pose.", 0, 100)
     mounting: PoseRange = PoseRange()
     drive: DrivePast = DrivePast()
     camera: Camera = Camera()

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from patch3d.core import plots
-from patch3d.core.statistics import Rate, rate
 from patch3d.experiments.studies import LABELS
 from patch3d.metrics import mast, mast_interval, reach
 from patch3d.poses import PoseGrid, PoseRange
@@ -24,14 +23,6 @@ def scores(sweeps: Sequence[Sweep]) -> dict[str, Any]:
     found = {"mast": mast(sweeps), "mast_interval": mast_interval(sweeps)}
     one_axis = len(sweeps[0].grid.axes) == 1
     return found | {"reach": {str(level): reach(sweeps, level) for level in LEVELS if one_axis}}
-
-
-def curve(sweeps: Sequence[Sweep]) -> list[Rate]:
-    """The success at each pose, in row-major order."""
-    hits = np.stack(
-        [(s.predictions == s.target).reshape(len(s.predictions), -1) for s in sweeps], -1
-    )
-    return [rate(at_pose) for at_pose in hits.swapaxes(0, 1)]
 
 
 def heatmap(sweeps: Sequence[Sweep], trained: PoseRange, title: str = "") -> plots.Heatmap:

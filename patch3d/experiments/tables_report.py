@@ -13,7 +13,7 @@ from patch3d.experiments import sweep_report
 from patch3d.experiments.studies import LABELS, Study
 from patch3d.metrics import mast
 from patch3d.poses import PoseRange
-from patch3d.sweep import Sweep
+from patch3d.sweep import Sweep, success_rates
 
 
 class Cell(NamedTuple):
@@ -96,9 +96,7 @@ def _curves(name: str, study: Study, rows: Cells) -> list[Block]:
     (axis,) = study.axes
 
     def panel(cell: Cell) -> plots.Panel:
-        curve = {
-            f"{cell.tier} tier": (cell.sweeps[0].grid.axes[axis], sweep_report.curve(cell.sweeps))
-        }
+        curve = {f"{cell.tier} tier": (cell.sweeps[0].grid.axes[axis], success_rates(cell.sweeps))}
         return plots.Panel(curve, study.label(cell.trained), getattr(cell.trained, axis))
 
     png = plots.rate_curves([list(map(panel, row)) for row in rows], LABELS[axis], "success")

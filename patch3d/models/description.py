@@ -11,14 +11,14 @@ from jaxtyping import Array
 
 from patch3d.core.classifier import CROP_MODES, INTERPOLATIONS, Preprocessing
 from patch3d.core.files import read_json, read_text
-from patch3d.core.settings import Numbers, Settings, setting
+from patch3d.core.settings import Numbers, Settings, option, setting
 
 DEFAULT_MODEL = "timm/resnet50.tv_in1k"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def _option(help: str, *limits: float, **rule: Any) -> Any:
-    return setting(None, help, *limits, evaluation=True, describes="model", **rule)
+    return option(None, help, *limits, describes="model", **rule)
 
 
 @dataclasses.dataclass(frozen=True)
