@@ -110,14 +110,18 @@ def _edge_padding(length: int, pad: int) -> np.ndarray:
     return np.pad(np.eye(length, dtype=np.float32), [(pad, pad), (0, 0)], "edge")
 
 
-def _smoothing(length: int, s: Strengths) -> Array:
-    """Gaussian blur, then sampling down and up again, along one axis as one matrix."""
-    radius = 4
+def gaussian_matrix(length: int, sigma: Array, radius: int) -> Array:
+    """Gaussian blur along one axis, with the ends repeated, as a matrix."""
     impulse = np.eye(1, 2 * radius + 1, radius, np.float32)[..., None]
-    taps = pix.gaussian_blur(impulse, 1.5 * s["gaussian_blur"] + 1e-3, 2 * radius + 1).ravel()
+    taps = pix.gaussian_blur(impulse, sigma, 2 * radius + 1).ravel()
     padding = _edge_padding(length, radius)
     shifts = np.stack([padding[k : k + length] for k in range(2 * radius + 1)])
-    gaussian = jnp.tensordot(taps / taps.sum(), shifts, 1)
+    return jnp.tensordot(taps / taps.sum(), shifts, 1)
+
+
+def _smoothing(length: int, s: Strengths) -> Array:
+    """Gaussian blur, then sampling down and up again, along one axis as one matrix."""
+    gaussian = gaussian_matrix(length, 1.5 * s["gaussian_blur"] + 1e-3, 4)
     centres = np.arange(length) + 0.5
     tents = (1 - jnp.abs(centres / (1 + 2 * s["downsample"]) - centres[:, None])).clip(0)
     down, up = tents / (tents.sum(1, keepdims=True) + 1e-9), (tents / tents.sum(0)).T

@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from artifact_design.legibility import ColorLimits
 from artifact_design.training import TrainConfig
 from patch3d.core.settings import Settings, setting
 
@@ -34,6 +35,10 @@ class ColorConfig(Settings):
     optimized_classes: str | None = setting(
         None, "The classes to change, separated by commas. Left out, all."
     )
+    free_regions: str | None = setting(
+        None, "The regions to recolour, as in symbol,ground. Left out, the standard says which."
+    )
+    limits: ColorLimits = ColorLimits()
     training: TrainConfig = TrainConfig()
 
     def __post_init__(self) -> None:
@@ -60,6 +65,7 @@ class ColorConfig(Settings):
 
 
 _ONE_BY_ONE = {
+    "min_contrast": 1.0,
     "color_classes": "one",
     "color_start": "random",
     "color_step": 0.01,

@@ -20,6 +20,7 @@ from patch3d.core.images import open_image
 
 RESOLUTION = 192
 _EMBEDDED_SVG = "data:image/svg+xml;base64,"
+_SVG = "http://www.w3.org/2000/svg"
 _MAX_NESTING = 4
 
 
@@ -48,19 +49,20 @@ class Drawing:
     @functools.cached_property
     def pixels(self) -> Float[np.ndarray, "r r 4"]:
         """RGBA with colours multiplied by alpha, centred on a square of `RESOLUTION` pixels."""
-        size, method = (RESOLUTION, RESOLUTION), Image.Resampling.HAMMING
-        padded = ImageOps.pad(self._image().convert("RGBA"), size, method)
-        pixels = np.asarray(padded, np.float32) / 255
+        pixels = np.asarray(self.image(RESOLUTION), np.float32) / 255
         pixels[..., :3] *= pixels[..., 3:]
         return pixels
 
-    def _image(self) -> Image.Image:
+    def image(self, side: int) -> Image.Image:
+        """RGBA, centred on a square."""
+        whole = self._image(side).convert("RGBA")
+        return ImageOps.pad(whole, (side, side), Image.Resampling.HAMMING)
+
+    def _image(self, side: int = RESOLUTION) -> Image.Image:
         if not self.is_svg:
             return open_image(Path(self.name), self.data)
         text = ElementTree.tostring(_self_contained(self.data), encoding="unicode")
-        png = resvg_py.svg_to_bytes(
-            text, width=RESOLUTION, height=RESOLUTION, dpi=96, skip_system_fonts=True
-        )
+        png = resvg_py.svg_to_bytes(text, width=side, height=side, dpi=96, skip_system_fonts=True)
         return Image.open(io.BytesIO(png))
 
     def link(self) -> str:
@@ -89,6 +91,15 @@ def _self_contained(data: bytes, depth: int = 0) -> ElementTree.Element:
     return root
 
 
+def from_path(
+    name: str, path: str, side: float, fill: str = "#000", rule: str = "nonzero"
+) -> Drawing:
+    """An SVG of one filled path, on a square canvas."""
+    root = ElementTree.Element("svg", xmlns=_SVG, viewBox=f"0 0 {side} {side}")
+    ElementTree.SubElement(root, "path", {"fill-rule": rule}, fill=fill, d=path)
+    return Drawing(name, ElementTree.tostring(root))
+
+
 class Layer(NamedTuple):
     """A drawing's square canvas at (x, y) with this side, as fractions; in one `color` if given."""
 
@@ -101,7 +112,7 @@ class Layer(NamedTuple):
 
 def arrange(name: str, layers: Sequence[Layer]) -> Drawing:
     """An SVG of the layers, the first at the bottom. Vector drawings stay vector."""
-    root = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox="0 0 1000 1000")
+    root = ElementTree.Element("svg", xmlns=_SVG, viewBox="0 0 1000 1000")
     for number, (drawing, x, y, side, color) in enumerate(layers):
         box = {"x": x, "y": y, "width": side, "height": side}
         attributes = {key: f"{1000 * value:.2f}" for key, value in box.items()}

@@ -1,6 +1,7 @@
-"""Alternative pictograms for each class: from an icon set or a folder, fitted onto the blanks."""
+"""Alternative pictograms for each class: from icons, fonts or a folder, fitted onto the blanks."""
 
 import importlib.util
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,42 +9,42 @@ import numpy as np
 from PIL import Image
 
 from artifact_design.drawings import Drawing, Layer, arrange, ink_box
+from artifact_design.lettering import FONT_SUFFIXES, built_in_font, lettering
 from artifact_design.standard import Sign, Standard
+from artifact_design.standard_file import BUILT_IN
 from patch3d.core.classifier import find_class
 
 MAX_ALTERNATIVES = 100  # For each class.
 _GAP = 0.12  # Between icons that stand side by side, as a share of their height.
-_GROWTH = 1.15  # An alternative's longer side may exceed the original's by this factor.
-
-# Font Awesome Free's solid icons (CC BY 4.0). A plus sets two side by side.
-_ICONS = {
-    "no passing": "car+car car-rear+car-rear car-side+car-side car-rear+arrow-up car-rear+xmark",
-    "no passing trucks": "truck-front+car truck-front+car-rear truck+car-side truck-moving+car "
-    "truck-front+arrow-up",
-    "no trucks": "truck truck-moving truck-front truck-field truck-fast",
-    "slippery road": "car-burst snowflake car-rear+water person-falling icicles",
-    "road work": "person-digging helmet-safety road-barrier trowel-bricks screwdriver-wrench",
-    "children": "children child-reaching child-dress+child-reaching person-running school",
-    "cyclists": "bicycle person-biking person-walking+bicycle bicycle+bicycle bicycle+arrow-right",
-}
+_GROWTH = 1.15  # An icon's longer side may exceed the original's by this factor.
+_FONTS = ("DejaVuSans-Bold", "DejaVuSerif-Bold", "STIXGeneralBol", "cmss10", "cmtt10")
 
 Pool = dict[int, list[Drawing]]
 """By class index: drawings on the sign's canvas."""
 
 
 def load_pool(standard: Standard, source: str | Path = "icons") -> Pool:
-    """The built-in `icons`, five for each class of `gtsrb7`; or a folder with one for each class.
+    """Alternatives, each scaled to fit where the original symbol lies.
 
-    A class's folder has its name or index, and holds SVG or PNG drawings on a transparent
-    ground. Each is scaled to fit where the original pictogram lies.
+    Args:
+        source: `icons` has five for each class of `gtsrb7`. `fonts`, or a folder of font files,
+            writes each class's name. Or a folder holds one for each class, with its name or
+            index, and with SVG or PNG drawings on a transparent ground.
     """
-    found = (
-        _built_in(standard)
-        if source == "icons"
-        else _in_folder(standard, Path(source).expanduser())
-    )
+    folder = Path(source).expanduser()
+    fonts = [f for f in sorted(folder.glob("[!.]*")) if f.suffix.lower() in FONT_SUFFIXES]
+    fonts = list(map(built_in_font, _FONTS)) if source == "fonts" else fonts
+    if 0 < len(fonts) <= MAX_ALTERNATIVES:
+        return {
+            index: [_fitted(sign, [lettering(sign.name, font)], 1) for font in fonts]
+            for index, sign in enumerate(standard.signs)
+        }
+    found = _built_in(standard) if source == "icons" else _in_folder(standard, folder)
     return {
-        index: [_fitted(standard.signs[index], list(map(Drawing.read, files))) for files in choices]
+        index: [
+            _fitted(standard.signs[index], list(map(Drawing.read, files)), _GROWTH)
+            for files in choices
+        ]
         for index, choices in sorted(found.items())
     }
 
@@ -55,10 +56,12 @@ def _built_in(standard: Standard) -> dict[int, list[list[Path]]]:
             "fontawesomefree is not installed; install it, or give a folder of pictograms"
         )
     folder = Path(package.submodule_search_locations[0], "static/fontawesomefree/svgs/solid")
+    tables = (tomllib.loads(file.read_text("utf-8")) for file in BUILT_IN.glob("*/icons.toml"))
+    icons = {name: choices for table in tables for name, choices in table.items()}
     found = {
-        index: [[folder / f"{icon}.svg" for icon in one.split("+")] for one in _ICONS[name].split()]
+        index: [[folder / f"{icon}.svg" for icon in one.split("+")] for one in icons[name]]
         for index, name in enumerate(standard.class_names)
-        if name in _ICONS
+        if name in icons
     }
     if not found:
         raise ValueError(
@@ -81,12 +84,12 @@ def _in_folder(standard: Standard, folder: Path) -> dict[int, list[list[Path]]]:
     if not found or max(map(len, found.values())) > MAX_ALTERNATIVES:
         raise ValueError(
             f"{folder} must hold a folder for each class to search, named as the class, "
-            f"with 1 to {MAX_ALTERNATIVES} SVG or PNG drawings"
+            f"with 1 to {MAX_ALTERNATIVES} SVG or PNG drawings; or else so many font files"
         )
     return found
 
 
-def _fitted(sign: Sign, icons: Sequence[Drawing]) -> Drawing:
+def _fitted(sign: Sign, icons: Sequence[Drawing], growth: float) -> Drawing:
     """The icons in a row, as large as fits on the plain field under the original pictogram."""
     name, row, width = "+".join(Path(icon.name).stem for icon in icons) + ".svg", [], -_GAP
     for icon in icons:
@@ -104,7 +107,10 @@ def _fitted(sign: Sign, icons: Sequence[Drawing]) -> Drawing:
         ]
         return arrange(name, layers)
 
-    blank, original = sign.blank.pixels, sign.pictogram.pixels[..., 3]
+    if not sign.symbols:
+        raise ValueError(f"{sign.name!r} has no symbol to replace; leave out its alternatives")
+    blank = sign.bare.painted()
+    original = np.max([region.drawing.pixels[..., 3] for region in sign.symbols], 0)
     ground = np.median(blank[original >= original.max() / 2], 0)
     forbidden, size = np.abs(blank - ground).max(-1) > 0.1, len(blank)
     left, top, right, bottom = ink_box(original)
@@ -112,7 +118,7 @@ def _fitted(sign: Sign, icons: Sequence[Drawing]) -> Drawing:
     ink = Image.fromarray(placed(unit, 0, 0).pixels[..., 3]).crop(
         (0, 0, round(size * unit * width), round(size * unit))
     )
-    longest = min(_GROWTH * max(right - left, bottom - top), 1)
+    longest = min(growth * max(right - left, bottom - top), 1)
     for height in longest * unit * 0.96 ** np.arange(60):
         # Tried a little larger than it will be, to leave a margin.
         shape = np.ceil(np.array([width, 1]) * height * size).astype(int) + 6

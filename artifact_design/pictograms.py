@@ -20,8 +20,6 @@ from artifact_design.training import TrainConfig, Trainer
 from patch3d.core.batching import Memo, no_memo
 from patch3d.core.settings import Settings, setting
 
-_BLACK = (0.0, 0.0, 0.0)
-
 
 @dataclasses.dataclass(frozen=True)
 class PictogramConfig(Settings):
@@ -67,10 +65,10 @@ class PictogramResult(NamedTuple):
 
 
 def apply_rounds(standard: Standard, pool: Pool, rounds: Sequence[Round]) -> Standard:
-    """The standard with those rounds' choices, each in black."""
+    """The standard with those rounds' choices."""
     for label, _, _, choice in rounds:
         if choice is not None:
-            standard = standard.with_pictogram(label, pool[label][choice], _BLACK)
+            standard = standard.with_pictogram(label, pool[label][choice])
     return standard
 
 
@@ -87,7 +85,7 @@ def greedy_search(
         order = np.asarray(jax.random.permutation(key, len(by_class)))
     rounds, best = [], float(by_class.mean())
     for label in (label for label in order.tolist() if label in pool):
-        candidates = [standard.with_pictogram(label, drawing, _BLACK) for drawing in pool[label]]
+        candidates = [standard.with_pictogram(label, drawing) for drawing in pool[label]]
         scores = judge(f"class_{label}", candidates).mean(1)
         replaced = config.pictogram_choice == "replace" or scores.max() > best
         rounds.append(

@@ -1,39 +1,50 @@
 """Reading and writing a standard as a TOML file beside its drawings."""
 
+import dataclasses
 import functools
 import re
 import tomllib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tomli_w
 from PIL import ImageColor
 
 from artifact_design.drawings import Drawing, Layer, arrange
-from artifact_design.standard import Sign, Standard
+from artifact_design.lettering import FONT_SUFFIXES, built_in_font, lettering
+from artifact_design.standard import SYMBOL, Color, Region, Sign, Standard, as_color
+from patch3d.core.classifier import plain_name
 from patch3d.core.files import read_text, write_bytes, write_text
 from patch3d.core.images import to_bytes
 from patch3d.core.report import Table, write_csv
 from patch3d.core.settings import hint
 
 FORMAT_VERSION = 1
-MAX_SIGNS = 500
-_BUILT_IN = Path(__file__).parent / "standards"
+MAX_SIGNS, MAX_REGIONS = 500, 32
+BUILT_IN = Path(__file__).parent / "standards"
 _FILE, _BLANKS = "standard.toml", ("round", "triangle")
-_SIGN_KEYS = {"name": str, "blank": str, "pictogram": str, "color": str | list, "gtsrb_class": int}
+_REGION_KEYS = {"name": str, "drawing": str, "color": str | list}
+_SHARED_KEYS = {"blank": str, "font": str, "color": str | list, "regions": list, "free": list}
+_SIGN_KEYS = {"name": str, "pictogram": str, "text": str, "gtsrb_class": int, **_SHARED_KEYS}
 
 
 def load_standard(source: str | Path = "gtsrb7") -> Standard:
-    """Loads a built-in standard by name, a TOML file, or a folder that holds `standard.toml`."""
-    built_in = {file.parent.name: file for file in _BUILT_IN.glob(f"*/{_FILE}")}
-    file = Path(source).expanduser()
-    file = file / _FILE if file.is_dir() else file
+    """Loads a built-in standard by name, a TOML file, or a folder.
+
+    The folder holds `standard.toml`, or else one SVG of each whole sign.
+    """
+    built_in = {file.parent.name: file for file in sorted(BUILT_IN.glob(f"*/{_FILE}"))}
+    path = Path(source).expanduser()
+    file = path / _FILE if path.is_dir() else path
     if not file.is_file():
+        drawn = [f for f in path.glob("[!.]*") if f.suffix.lower() == ".svg"]
+        if drawn:
+            return _from_whole_signs(path, drawn)
         if source not in built_in:
             raise ValueError(
                 f"there is no standard {str(file)!r}; "
-                f"give a TOML file or one of {', '.join(built_in)}"
+                f"give a TOML file, a folder of SVGs, or one of {', '.join(built_in)}"
             )
         file = built_in[str(source)]
     text = read_text(file)
@@ -43,6 +54,13 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
         raise ValueError(f"{file}: {error}") from None
 
 
+def _from_whole_signs(folder: Path, files: list[Path]) -> Standard:
+    from artifact_design.whole_signs import signs_from_files  # SciPy is slow to import.
+
+    _check_count(str(folder), files)
+    return _checked(folder.resolve().name, signs_from_files(files))
+
+
 def save_standard(folder: str | Path, standard: Standard) -> Path:
     """Writes `standard.toml` and its drawings into `folder`, and returns that file.
 
@@ -50,33 +68,39 @@ def save_standard(folder: str | Path, standard: Standard) -> Path:
     """
     folder, entries, table = Path(folder).expanduser(), [], []
     (folder / "artwork").mkdir(parents=True, exist_ok=True)
-    colors = np.asarray(standard.colors)
-    for index, (sign, color) in enumerate(zip(standard.signs, colors, strict=True)):
-        ink = [float(str(channel)) for channel in color] if standard.solid[index] else None
-        entry = {
-            "name": sign.name,
-            "blank": _write(sign.blank, folder),
-            "pictogram": _write(sign.pictogram, folder),
-            "color": ink,
-            "gtsrb_class": sign.gtsrb_class,
-        }
-        entries.append({key: value for key, value in entry.items() if value is not None})
-        name = f"artwork/{index}_{re.sub(r'[^A-Za-z0-9]+', '_', sign.name)[:60]}.svg"
-        whole = arrange(name, [Layer(sign.blank), Layer(sign.pictogram, color=ink)])
-        write_bytes(folder / name, whole.data)
-        cells = (
-            ["#" + to_bytes(color).tobytes().hex(), *to_bytes(color)]
-            if ink
-            else ["as drawn", "", "", ""]
+    for index, sign in enumerate(standard.signs):
+        regions = [
+            _given(name=region.name, drawing=_write(region.drawing, folder), color=region.color)
+            for region in sign.regions
+        ]
+        entries.append(
+            _given(
+                name=sign.name,
+                blank=_write(sign.blank, folder),
+                gtsrb_class=sign.gtsrb_class,
+                free=[region.name for region in sign.regions if region.free],
+                regions=regions,
+            )
         )
-        table.append([index, sign.name, *cells, name])
-    write_csv(
-        folder / "colors.csv",
-        Table(["class", "name", "color", "red", "green", "blue", "artwork"], table),
-    )
+        name = f"artwork/{index}_{re.sub(r'[^A-Za-z0-9]+', '_', sign.name)[:60]}.svg"
+        layers = [Layer(region.drawing, color=region.color) for region in sign.regions]
+        write_bytes(folder / name, arrange(name, [Layer(sign.blank), *layers]).data)
+        for region in sign.regions:
+            channels = to_bytes(region.color) if region.color else ["", "", ""]
+            table.append([index, sign.name, region.name, color_name(region), *channels, name])
+    header = ["class", "name", "region", "color", "red", "green", "blue", "artwork"]
+    write_csv(folder / "colors.csv", Table(header, table))
     document = {"format_version": FORMAT_VERSION, "name": standard.name, "signs": entries}
     write_text(folder / _FILE, tomli_w.dumps(document))
     return folder / _FILE
+
+
+def color_name(region: Region) -> str:
+    return "#" + to_bytes(region.color).tobytes().hex() if region.color else "as drawn"
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def _write(drawing: Drawing, folder: Path) -> str:
@@ -90,7 +114,7 @@ def _write(drawing: Drawing, folder: Path) -> str:
 
 def _check_table(table: Any, kinds: dict[str, Any], required: set[str], where: str) -> None:
     if not isinstance(table, dict):
-        raise ValueError(f"{where} is {table!r}; write it as a [[signs]] table")
+        raise ValueError(f"{where} is {table!r}; write it as a table of keys and values")
     for key, value in table.items():
         if key not in kinds:
             raise ValueError(f"{where} has the unknown key {key!r}; {hint(key, kinds)}")
@@ -108,42 +132,87 @@ def _parse(document: dict[str, Any], file: Path) -> Standard:
         raise ValueError(
             f"format_version is {document['format_version']!r}; this release reads {FORMAT_VERSION}"
         )
-    _check_table(
-        document, {"format_version": int, "name": str, "signs": list}, {"signs"}, "the file"
-    )
-    entries = document["signs"]
-    if not 2 <= len(entries) <= MAX_SIGNS:
-        raise ValueError(f"it lists {len(entries)} signs; give from 2 to {MAX_SIGNS}")
-    signs, read = [], functools.cache(Drawing.read)
-    for number, entry in enumerate(entries, start=1):
-        _check_table(entry, _SIGN_KEYS, {"name", "blank", "pictogram"}, f"sign {number}")
-        blank, pictogram = (_inside(file.parent, entry[key]) for key in ("blank", "pictogram"))
-        signs.append(Sign(entry["name"], read(blank), read(pictogram), entry.get("gtsrb_class")))
-        if read(pictogram).pixels[..., 3].min() > 0.99:
-            raise ValueError(f"{pictogram} would hide its blank; give it a transparent background")
+    kinds = {"format_version": int, "name": str, "signs": list, "every_sign": dict}
+    _check_table(document, kinds, {"signs"}, "the file")
+    shared, read, signs = document.get("every_sign", {}), functools.cache(Drawing.read), []
+    _check_table(shared, _SHARED_KEYS, set(), "[every_sign]")
+    _check_count("it", document["signs"])
+    for number, entry in enumerate(document["signs"], start=1):
+        _check_table(entry, _SIGN_KEYS, {"name", "blank"} - shared.keys(), f"sign {number}")
+        signs.append(_sign(shared | entry, f"sign {number}", file.parent, read))
+    return _checked(document.get("name", file.stem), signs)
+
+
+def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path], Drawing]) -> Sign:
+    regions = []
+    if len(entry.get("regions", [])) > MAX_REGIONS:
+        raise ValueError(f"{where} has more than the limit of {MAX_REGIONS} regions")
+    for table in entry.get("regions", []):
+        _check_table(table, _REGION_KEYS, {"name", "drawing"}, f"a region of {where}")
+        regions.append(
+            Region(table["name"], read(_inside(folder, table["drawing"])), _color(table))
+        )
+    if "text" in entry and ("pictogram" in entry or "font" not in entry):
+        raise ValueError(f"{where} has a text; give it a font, and no pictogram")
+    if "pictogram" in entry:
+        pictogram = read(_inside(folder, entry["pictogram"]))
+        if pictogram.pixels[..., 3].min() > 0.99:
+            raise ValueError(
+                f"{entry['pictogram']} would hide its blank; give it a transparent background"
+            )
+        regions.append(Region(SYMBOL, pictogram, _color(entry)))
+    elif font := entry.get("font"):
+        found = (
+            _inside(folder, font) if font.lower().endswith(FONT_SUFFIXES) else built_in_font(font)
+        )
+        regions.append(
+            Region(SYMBOL, lettering(entry.get("text", entry["name"]), found), _color(entry))
+        )
+    elif not regions or "color" in entry:
+        raise ValueError(f"{where} has no 'pictogram'; give one, or a font, or only regions")
+    names = [plain_name(region.name) for region in regions]
+    if len(set(names)) < len(names):
+        raise ValueError(f"{where} has the regions {', '.join(names)}; give each its own name")
+    free = list(map(str, entry.get("free", [])))
+    for name in free:
+        if not any(region.is_among([name]) for region in regions):
+            raise ValueError(f"{where} has no region {name!r} to set free; {hint(name, names)}")
+    free = free if "free" in entry else [SYMBOL]
+    regions = [dataclasses.replace(region, free=region.is_among(free)) for region in regions]
+    blank = read(_inside(folder, entry["blank"]))
+    return Sign(entry["name"], blank, tuple(regions), entry.get("gtsrb_class"))
+
+
+def _check_count(holder: str, signs: Sequence[Any]) -> None:
+    if not 2 <= len(signs) <= MAX_SIGNS:
+        raise ValueError(f"{holder} has {len(signs)} signs; give from 2 to {MAX_SIGNS}")
+
+
+def _checked(name: str, signs: Sequence[Sign]) -> Standard:
     for key in ("name", "gtsrb_class"):
-        values = [entry[key] for entry in entries if key in entry]
+        values = [getattr(sign, key) for sign in signs if getattr(sign, key) is not None]
         if repeated := {value for value in values if values.count(value) > 1}:
             raise ValueError(f"two signs have {key} = {min(repeated)!r}; give each its own")
-    colors = [_color(entry["color"]) if "color" in entry else None for entry in entries]
-    return Standard.from_signs(document.get("name", file.stem), signs, colors)
+    return Standard(name, tuple(signs))
 
 
 def _inside(folder: Path, name: str) -> Path:
     """A standard from someone else must not copy the user's other files into a run."""
     if name in _BLANKS:
-        return _BUILT_IN / f"gtsrb7/blanks/{name}.svg"
+        return BUILT_IN / f"gtsrb7/blanks/{name}.svg"
     file = (folder / name.replace("\\", "/")).resolve()
     if not file.is_relative_to(folder):
-        raise ValueError(f"the drawing {name!r} lies outside the standard's folder; move it inside")
+        raise ValueError(f"the file {name!r} lies outside the standard's folder; move it inside")
     return file
 
 
-def _color(value: str | list[Any]) -> list[float]:
+def _color(table: dict[str, Any]) -> Color | None:
+    if (value := table.get("color")) is None:
+        return None
     if isinstance(value, str):
-        return [channel / 255 for channel in ImageColor.getrgb(value.strip())[:3]]
+        return as_color([channel / 255 for channel in ImageColor.getrgb(value.strip())[:3]])
     if len(value) != 3 or not all(isinstance(c, int | float) and 0 <= c <= 1 for c in value):
         raise ValueError(
             f'color is {value}; give three numbers in [0, 1], or text such as "#0044cc"'
         )
-    return value
+    return as_color(value)

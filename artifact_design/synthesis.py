@@ -2,19 +2,19 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from artifact_design.augment import AUGMENTATIONS, augment, sample_strengths
+from artifact_design.augment import AUGMENTATIONS, augment, gaussian_matrix, sample_strengths
 from artifact_design.scene_files import load_scenes
 from artifact_design.scenes import HELD_OUT, Scenes
-from artifact_design.standard import Standard, print_on
+from artifact_design.standard import Standard
 from patch3d.core.batching import blocks, default_batch_size, map_batches
 from patch3d.core.pytree import pytree
 from patch3d.core.warp import adjugate, from_unit_square, project
@@ -25,6 +25,12 @@ _VALIDATION_SHARE = 30  # One image in this many, from the training scenes.
 _VALIDATED = 75  # Of each class: the whole validation split, with the paper's scenes.
 _BLOCK = 1024  # Images in each call to the device, so that every split compiles the same shape.
 MAX_SPLIT_BYTES = 8 * 2**30
+
+
+def epoch_size(classes: int, scenes: int) -> int:
+    """The images in `instantiate`'s training split, with so many scenes of each shape."""
+    each = 2 * (scenes - HELD_OUT) * len(AUGMENTATIONS) * VARIANTS
+    return classes * (each - math.ceil(each / _VALIDATION_SHARE))
 
 
 class Recipe(NamedTuple):
@@ -38,19 +44,29 @@ class Recipe(NamedTuple):
 
 @pytree
 class Synthesizer:
-    """Every sign set into every view, so that an image costs only its augmentation."""
+    """Every sign set into every view, so that an image costs only its augmentation.
+
+    Attributes:
+        grounds: The views, with black where `colors` go.
+        shares: How much of each pixel each of a class's changing regions covers.
+        slots: Those regions' rows in `colors`.
+    """
 
     grounds: Float[Array, "k views h w 3"]
-    pictograms: Float[Array, "k views h w 4"]
+    shares: Float[Array, "k views regions h w"]
     lights: Float[Array, "k views 3"]
-    glares: Float[Array, "k views 3"]
-    colors: Float[Array, "k 3"]
-    solid: Bool[Array, " k"]
+    slots: Int[Array, "k regions"]
+    colors: Float[Array, "free 3"]
     shapes: Int[Array, " k"]
 
     @staticmethod
-    def create(standard: Standard, scenes: Scenes | str | None = None) -> "Synthesizer":
-        """`scenes` may be a source for `load_scenes`. Left out, they are the `paper` ones."""
+    def create(
+        standard: Standard, scenes: Scenes | str | None = None, changing: Sequence[int] = ()
+    ) -> "Synthesizer":
+        """`scenes` may be a source for `load_scenes`. Left out, they are the `paper` ones.
+
+        The free regions of the `changing` classes are solid, and follow `colors`.
+        """
         if not isinstance(scenes, Scenes):
             scenes = load_scenes(scenes or "paper", standard)
         shapes, count = scenes.blurs.shape
@@ -59,10 +75,16 @@ class Synthesizer:
                 f"got {count} scenes for each of {shapes} shapes; give at least {HELD_OUT + 1} "
                 f"for each of the standard's {len(standard.distinct_blanks)} blanks"
             )
-        drawings = jnp.concatenate([standard.blanks, standard.pictograms], -1)
-        grounds, pictograms, lights, glares = _place(drawings, standard.shapes, scenes)
-        classes = standard.colors, standard.solid, jnp.asarray(standard.shapes)
-        return Synthesizer(grounds, pictograms, lights, glares, *classes)
+        labels, indices = np.array(standard.free if changing else [], np.int32).reshape(-1, 2).T
+        most = np.bincount(labels, minlength=1).max()
+        drawings = [
+            sign.painted(indices[labels == label].tolist() * (label in changing), most)
+            for label, sign in enumerate(standard.signs)
+        ]
+        firsts = np.searchsorted(labels, range(len(drawings)))
+        slots = np.minimum(firsts[:, None] + np.arange(most), len(labels) - 1)
+        own = slots, standard.free_colors[: len(labels)], standard.shapes
+        return Synthesizer(*_place(np.stack(drawings), own[2], scenes), *map(jnp.asarray, own))
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -74,19 +96,14 @@ class Synthesizer:
 
     @property
     def epoch_size(self) -> int:
-        """The images in `instantiate`'s training split."""
-        each = self.training_views * len(AUGMENTATIONS) * VARIANTS
-        return len(self.colors) * (each - math.ceil(each / _VALIDATION_SHARE))
+        return epoch_size(len(self.shapes), self.grounds.shape[1] // 2)
 
-    def with_colors(self, colors: Float[Array, "k 3"], chosen: Any = True) -> "Synthesizer":
-        """With the pictograms in these colours where `chosen`."""
-        chosen = jnp.broadcast_to(chosen, self.solid.shape)
-        colors = jnp.where(chosen[:, None], colors, self.colors)
-        return dataclasses.replace(self, colors=colors, solid=self.solid | chosen)
+    def with_colors(self, colors: Float[Array, "free 3"]) -> "Synthesizer":
+        return dataclasses.replace(self, colors=colors)
 
     def validation(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         """The first images of `instantiate`'s validation split, and their labels."""
-        columns = _split_columns(self, "validation", _VALIDATED * len(self.colors))
+        columns = _split_columns(self, "validation", _VALIDATED * len(self.shapes))
         return _render_numbered(key, self, *columns), jnp.asarray(columns[1])
 
     def render(self, recipes: Recipe) -> Float[Array, "n h w 3"]:
@@ -94,12 +111,12 @@ class Synthesizer:
 
         def one(recipe: Recipe) -> Array:
             key, label, view, leading = recipe
-            ground, pictogram = self.grounds[label, view], self.pictograms[label, view]
-            color, solid, light = self.colors[label], self.solid[label], self.lights[label, view]
+            seen = self.grounds[label, view]
+            for region in range(self.slots.shape[1]):
+                color = self.colors[self.slots[label, region]] * self.lights[label, view]
+                seen += self.shares[label, view, region, :, :, None] * color
             strength_key, augment_key = jax.random.split(key)
             strengths = sample_strengths(strength_key, leading)
-            seen = print_on(ground, pictogram, color, solid, light)
-            seen += pictogram[..., 3:] * self.glares[label, view]
             return augment(augment_key, seen, strengths)
 
         return jax.vmap(one)(recipes)
@@ -114,17 +131,17 @@ class Synthesizer:
     def batch(self, key: PRNGKeyArray, size: int) -> tuple[Array, Array]:
         """Fresh training images, and their labels."""
         label_key, recipe_key = jax.random.split(key)
-        labels = jax.random.randint(label_key, (size,), 0, len(self.colors))
+        labels = jax.random.randint(label_key, (size,), 0, len(self.shapes))
         return self.render(self.draw(recipe_key, labels)), labels
 
 
 def _defocus(image: Array, sigma: Array) -> Array:
-    padded = jnp.pad(image, [(5, 5), (5, 5), (0, 0)], "edge")
-    return pix.gaussian_blur(padded, sigma, 11, padding="VALID")
+    rows, cols = (gaussian_matrix(length, sigma, 5) for length in image.shape[:2])
+    return jnp.einsum("ih,hwc,jw->ijc", rows, image, cols)
 
 
 @jax.jit
-def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, Array, Array, Array]:
+def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, Array, Array]:
     """Mirrors the scenes, never the signs, and draws each sign into each view."""
 
     def view(drawing: Array, scene: Scenes) -> tuple[Array, ...]:
@@ -136,7 +153,7 @@ def _place(drawings: Array, shapes: Array, scenes: Scenes) -> tuple[Array, Array
         sign = layers[..., :3] * scene.lights + alpha * scene.glares
         ground = scene.backgrounds * (1 - alpha) + sign
         blurred = _defocus(jnp.dstack([ground, layers[..., 4:]]), scene.blurs)
-        return blurred[..., :3], blurred[..., 3:], scene.lights, scene.glares
+        return blurred[..., :3], jnp.moveaxis(blurred[..., 3:], -1, 0), scene.lights
 
     def views(sign: tuple[Array, Array]) -> Any:
         own = jax.tree.map(lambda leaf: leaf[sign[1]], scenes)

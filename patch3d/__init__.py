@@ -8,8 +8,9 @@ from patch3d.geometry import Camera, Pose, project_corners
 from patch3d.metrics import mast, mast_interval, reach
 from patch3d.models.flax_models import from_flax
 from patch3d.models.loading import load_classifier
+from patch3d.models.onnx_export import export_onnx
 from patch3d.models.torch_models import from_torch
-from patch3d.optimize import PatchState, optimize_patch, optimize_patches
+from patch3d.optimize import PatchState, Surfaces, optimize_patch, optimize_patches
 from patch3d.patch_config import PAPER_RECIPE, PatchConfig
 from patch3d.patch_file import export_patch, load_patch
 from patch3d.poses import DrivePast, PoseGrid, PoseRange
@@ -30,9 +31,11 @@ __all__ = [
     "PoseGrid",
     "PoseRange",
     "Preprocessing",
+    "Surfaces",
     "Sweep",
     "WorstCase",
     "__version__",
+    "export_onnx",
     "export_patch",
     "from_flax",
     "from_torch",

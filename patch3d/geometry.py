@@ -35,6 +35,20 @@ class Camera(Settings):
         choices=("ahead", "patch"),
         evaluation=True,
     )
+    fill: float | None = setting(
+        None,
+        "With aim=patch: zoom so that the patch's side spans this share of the image's width.",
+        1e-3,
+        10,
+        evaluation=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fill and (self.aim != "patch" or self.fov_deg != Camera.fov_deg):
+            raise ValueError(
+                "fill follows the patch and sets the zoom; give aim=patch, and no fov_deg"
+            )
 
     def focal_length(self, width: int) -> float:
         """In pixels, for an image `width` pixels wide."""
@@ -75,10 +89,11 @@ def faces_camera(pose: Pose) -> Bool[Array, ""]:
 def image_from_patch(pose: Pose, camera: Camera, side: float, shape: tuple[int, ...]) -> Homography:
     """Maps the unit square, (0, 0) at the patch's top left, to pixels; the weight is depth."""
     height, width = shape
-    focal = camera.focal_length(width)
+    frame, focal = _frame(pose), camera.focal_length(width)
+    if camera.fill:
+        focal = camera.fill * width * jnp.linalg.norm(frame[:, 2]) / side  # type: ignore[assignment]
     intrinsics = jnp.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
     plane_from_patch = jnp.array([[side, 0, -side / 2], [0, side, -side / 2], [0, 0, 1]])
-    frame = _frame(pose)
     if camera.aim == "patch":
         frame = compose(_turned_to(frame[:, 2]), frame)
     return compose(intrinsics, compose(frame, plane_from_patch))

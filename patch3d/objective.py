@@ -21,6 +21,7 @@ from patch3d.patch_config import PatchConfig
 from patch3d.poses import PoseRange
 from patch3d.printing import non_printability, parse_palette, total_variation
 from patch3d.render import Backdrops, Rig
+from patch3d.trials import target_margin
 
 _SHARED_FROM = 3  # With so many patches, a clean pass and windowed ones beat a dense pass each.
 
@@ -33,7 +34,7 @@ class Objective:
 
     classifiers: tuple[Classifier, ...]
     targets: Int[Array, "models targets"]
-    opacity: Any
+    opacity: Float[Array, "targets r r"] | None
     ranges: tuple[PoseRange, ...] = static()
     rig: Rig = static()
     config: PatchConfig = static()
@@ -42,11 +43,11 @@ class Objective:
     def shape(self) -> tuple[int, int]:
         return len(self.ranges), self.targets.shape[1]
 
-    def masked(self, colors: Array) -> Array:
-        """With the outline as a fourth channel, if there is one."""
+    def masked(self, colors: Array, which: Any = slice(None)) -> Array:
+        """With the outlines of targets `which` as a fourth channel, if there are any."""
         if self.opacity is None:
             return colors
-        alpha = jnp.broadcast_to(self.opacity, colors.shape[:-1])
+        alpha = jnp.broadcast_to(self.opacity[which], colors.shape[:-1])
         return jnp.concatenate([colors, alpha[..., None]], -1)
 
     def value_and_grad(
@@ -100,7 +101,7 @@ class Objective:
 
         def log_odds(textures: Array, which: Array, sources: Array, draws: Array) -> Array:
             own = jax.tree.map(lambda field: field[sources, draws], poses)
-            drawn = self.rig.draw(self.masked(textures), backdrops, sources, own, window)
+            drawn = self.rig.draw(self.masked(textures, which), backdrops, sources, own, window)
             return jnp.stack(
                 list(map(_log_odds, logits_at(*drawn, sources), self.targets[:, which]))
             )
@@ -143,5 +144,4 @@ class Objective:
 
 def _log_odds(logits: Float[Array, "n classes"], targets: Int[Array, " n"]) -> Array:
     """log(p / (1 - p)) of each target."""
-    is_target = jnp.arange(logits.shape[1]) == targets[:, None]
-    return jnp.where(is_target, logits, 0).sum(1) - jax.nn.logsumexp(logits, 1, where=~is_target)
+    return target_margin(logits, targets, jax.nn.logsumexp)

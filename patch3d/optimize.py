@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from patch3d.ascent import pyramid_adam
 from patch3d.core import plots
@@ -32,6 +32,13 @@ _MAX_STATE_BYTES = 8 * 2**30
 _BYTES_PER_TEXEL = 12 * 7  # Its colour, and two moments at each of three levels.
 
 Classifiers = Classifier | Sequence[Classifier]
+
+
+class Surfaces(NamedTuple):
+    """For each target, a flat object as RGBA, and the texels of it that its patch covers."""
+
+    pictures: Float[np.ndarray, "targets r r 4"]
+    areas: Bool[np.ndarray, "targets r r"]
 
 
 @pytree
@@ -61,6 +68,7 @@ class PatchTrainer:
 
     key: PRNGKeyArray
     objective: Objective
+    surfaces: Surfaces | None
 
     @staticmethod
     def create(
@@ -70,6 +78,7 @@ class PatchTrainer:
         ranges: Sequence[PoseRange],
         camera: Camera,
         config: PatchConfig,
+        surfaces: Surfaces | None = None,
     ) -> "PatchTrainer":
         models = (classifier,) if isinstance(classifier, Classifier) else tuple(classifier)
         count = len(targets) * len(ranges)
@@ -86,11 +95,14 @@ class PatchTrainer:
         if config.palette:
             parse_palette(config.palette)
         indices = np.array([list(map(model.class_index, targets)) for model in models], np.int32)
-        opacity = outline(config.shape, config.resolution)
+        shape = (len(targets), config.resolution, config.resolution)
+        if surfaces and (surfaces.pictures.shape, surfaces.areas.shape) != ((*shape, 4), shape):
+            raise ValueError(f"give surfaces of shape {(*shape, 4)}, with areas of shape {shape}")
+        alpha = surfaces.pictures[..., 3] if surfaces else outline(config.shape, config.resolution)
+        opacity = None if alpha is None else jnp.broadcast_to(alpha, shape)
         rig = Rig(camera, config.side, config.conditions)
-        return PatchTrainer(
-            key, Objective(models, jnp.asarray(indices), opacity, tuple(ranges), rig, config)
-        )
+        objective = Objective(models, jnp.asarray(indices), opacity, tuple(ranges), rig, config)
+        return PatchTrainer(key, objective, surfaces)
 
     @property
     def config(self) -> PatchConfig:
@@ -99,6 +111,10 @@ class PatchTrainer:
     def start(self) -> PatchState:
         leading, side = self.objective.shape, self.config.resolution
         colors = jnp.full((*leading, side, side, 3), 0.5, float)
+        if self.surfaces:
+            colors = jnp.where(
+                self.surfaces.areas[..., None], colors, self.surfaces.pictures[..., :3]
+            )
         patch, losses = self.objective.masked(colors), jnp.zeros((*leading, self.config.steps))
         return PatchState(patch, self._optimizer.init(colors), jnp.zeros((), int), losses)
 
@@ -152,8 +168,9 @@ class PatchTrainer:
     def _step(self, state: PatchState, images: Array, rows: Array) -> PatchState:
         colors, keys = state.patch[..., :3], (self._key(1, state.step), self._key(2, state.step))
         loss, gradient = self.objective.value_and_grad(*keys, colors, images, rows)
-        updates, optimizer = self._optimizer.update(gradient, state.optimizer)
-        patch = self.objective.masked(jnp.clip(colors + updates, 0, 1))
+        free = self.surfaces.areas[..., None] if self.surfaces else 1
+        updates, optimizer = self._optimizer.update(gradient * free, state.optimizer)
+        patch = self.objective.masked(jnp.clip(colors + updates * free, 0, 1))
         losses = state.losses.at[..., state.step].set(loss)
         return PatchState(patch, optimizer, state.step + 1, losses)
 
@@ -165,15 +182,18 @@ def optimize_patches(
     targets: Sequence[int | str],
     poses: Sequence[PoseRange] = (PoseRange(),),
     camera: Camera = Camera(),
+    surfaces: Surfaces | None = None,
     **settings: Any,
 ) -> PatchState:
     """As `optimize_patch` for every range and target, but faster: they share the clean pass.
+
+    With `surfaces`, each patch is a sticker on an object, and the result shows both.
 
     Returns:
         The final state, whose `patch[i, j]` is the one for `poses[i]` and `targets[j]`.
     """
     config = PatchConfig().updated(settings)
-    trainer = PatchTrainer.create(key, classifier, targets, poses, camera, config)
+    trainer = PatchTrainer.create(key, classifier, targets, poses, camera, config, surfaces)
     return trainer.advance(check_photos(images), trainer.start(), config.steps)
 
 

@@ -61,7 +61,8 @@ class PoseRange(Settings):
             nearest = [np.clip(0, *ends) for ends in (self.x, self.y, self.z) if ends]
             radius = rig.side / math.sqrt(2)
             tangent = radius / math.sqrt(max(math.hypot(*nearest) ** 2 - radius**2, 1e-30))
-            extent = np.full(2, 2 * rig.camera.focal_length(shape[1]) * tangent)
+            zoom = (rig.camera.fill or 0) * shape[1] * math.hypot(*nearest) / rig.side
+            extent = np.full(2, 2 * (zoom or rig.camera.focal_length(shape[1])) * tangent)
             return round_window(rig.needed_pixels(extent, shape), shape)
         # On a lattice of 10 degrees, the patch's apparent size comes within 2% of its greatest.
         fractions = []

@@ -45,9 +45,12 @@ def check_trials(count: int) -> int:
     return count
 
 
-def target_margin(logits: Float[Array, "n classes"], targets: Int[Array, " n"]) -> Array:
+def target_margin(
+    logits: Float[Array, "n classes"], targets: Int[Array, " n"], best: Any = jnp.max
+) -> Array:
+    """Each target's logit minus the `best` of the others."""
     is_target = jnp.arange(logits.shape[1]) == targets[:, None]
-    return jnp.where(is_target, logits, 0).sum(1) - jnp.where(is_target, -jnp.inf, logits).max(1)
+    return jnp.where(is_target, logits, 0).sum(1) - best(jnp.where(is_target, -jnp.inf, logits), 1)
 
 
 def trial_backdrops(key: PRNGKeyArray, rig: Rig, images: Any, numbers: Any) -> Backdrops:

@@ -21,6 +21,11 @@ class DigitalBudget(Settings):
             )
 
     @property
+    def digital_threat(self) -> str:
+        size = f"{255 * self.epsilon:.6g}/255" if self.norm == "linf" else f"{self.epsilon:g}"
+        return f"{self.norm.capitalize()} {size}"
+
+    @property
     def ball(self) -> Norm:
         return NORMS[self.norm](self.epsilon)
 

@@ -77,13 +77,10 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
 
     def threat(self) -> str:
         """The attacker's limits, in words."""
-        size = f"{255 * self.epsilon:.6g}/255" if self.norm == "linf" else f"{self.epsilon:g}"
-        limits = {
-            f"{self.norm.capitalize()} {size}"
-            if name in DIGITAL
-            else f"stickers on about {100 * self.area:g}% of the image": None
-            for name in self.names
-        }
+        stickers = f"stickers on about {100 * self.area:g}% of the image"
+        limits = dict.fromkeys(
+            self.digital_threat if n in DIGITAL else stickers for n in self.names
+        )
         return " or ".join(limits)
 
     def notes(self, num_classes: int) -> tuple[str, ...]:

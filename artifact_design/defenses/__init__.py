@@ -3,6 +3,8 @@
 from artifact_design.defenses.base import Defense
 from artifact_design.defenses.dajat import DAJATDefense
 from artifact_design.defenses.doa import DOADefense
+from artifact_design.defenses.ibp import IBPDefense
+from artifact_design.defenses.joint import JointDefense
 from artifact_design.defenses.pgd import PGDDefense
 from artifact_design.defenses.plain import PlainTraining
 from artifact_design.defenses.score import SCOREDefense
@@ -15,4 +17,6 @@ DEFENSES: dict[str, type[Defense]] = {
     "score": SCOREDefense,
     "doa": DOADefense,
     "dajat": DAJATDefense,
+    "joint": JointDefense,
+    "ibp": IBPDefense,
 }

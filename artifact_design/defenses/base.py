@@ -6,9 +6,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import optax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from artifact_design.attacks.base import Example
+from artifact_design.attacks.losses import cross_entropy
 from artifact_design.defenses import schedules
 from patch3d.core.classifier import Classifier
 from patch3d.core.settings import Settings
@@ -45,10 +46,10 @@ class Defense(Settings, abc.ABC):
         """Images on which to judge a model: the validation attack's, after `steps` steps."""
 
     @abc.abstractmethod
-    def worst_case(
+    def slopes(
         self, classifier: Classifier, examples: Example, steps: int
-    ) -> tuple[Float[Array, "n h w 3"], Bool[Array, "n h w 3"]]:
-        """Algorithm 1's adversarial images, and which values still follow the originals'."""
+    ) -> Float[Array, "n h w 3"]:
+        """Each image's adversarial loss's gradient in that image, for Algorithm 1."""
 
     def optimizer(self, steps: int, peak: float, decay: float) -> optax.GradientTransformation:
         """The design paper's: SGD with Nesterov momentum, on one cycle."""
@@ -65,6 +66,11 @@ class Defense(Settings, abc.ABC):
 
 def victim(spec: ModelSpec, variables: Variables) -> Classifier:
     return Network.from_variables(spec, jax.lax.stop_gradient(variables))
+
+
+def slopes_at(classifier: Classifier, points: Array, examples: Example) -> Array:
+    """The cross-entropy's gradient at each point."""
+    return jax.grad(lambda x: jax.vmap(cross_entropy)(classifier.logits(x), examples).sum())(points)
 
 
 def passes(spec: ModelSpec, variables: Variables, *batches: Array) -> tuple[list[Array], Any]:

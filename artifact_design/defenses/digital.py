@@ -12,7 +12,7 @@ from artifact_design.attacks.base import Example, Loss, iterate
 from artifact_design.attacks.budget import DigitalBudget
 from artifact_design.attacks.norms import Norm
 from artifact_design.attacks.pgd import PGD
-from artifact_design.defenses.base import Defense
+from artifact_design.defenses.base import Defense, slopes_at
 from patch3d.core.classifier import Classifier
 
 
@@ -23,12 +23,10 @@ class DigitalDefense(Defense, DigitalBudget):
         size = max(0.25, 2.5 / steps) * self.epsilon
         return ascend(self.ball, classifier, examples, steps, size, losses.margin)
 
-    def worst_case(
-        self, classifier: Classifier, examples: Example, steps: int
-    ) -> tuple[Array, Array]:
-        """APGD-CE's best perturbation. It is added and clipped, so values at 0 or 1 stay put."""
+    def slopes(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        """At APGD-CE's best point. Its change is added and clipped, so values at 0 or 1 stay."""
         points = iterate(APGD(self.ball, steps), classifier, examples, steps + 1).best.point
-        return points, (points > 0) & (points < 1)
+        return slopes_at(classifier, points, examples) * ((points > 0) & (points < 1))
 
     def ball_at(self, share: Array) -> Norm:
         """The threat with this share of its budget, up to all of it."""

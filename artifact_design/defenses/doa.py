@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
@@ -15,7 +14,7 @@ from artifact_design.attacks.pgd import PGD
 from artifact_design.attacks.placement import Placement
 from artifact_design.attacks.stickers import Stickers
 from artifact_design.defenses import schedules
-from artifact_design.defenses.base import Batch, Defense, cross_entropy_on, victim
+from artifact_design.defenses.base import Batch, Defense, cross_entropy_on, slopes_at, victim
 from patch3d.core.classifier import Classifier
 from patch3d.core.settings import setting
 from patch3d.models.folded import Variables
@@ -41,21 +40,32 @@ class DOADefense(Defense, PhysicalBudget):
     attacked_share: float = setting(1.0, "The share of each batch that gets stickers.", 0.01, 1)
 
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
-        def occluded() -> Array:
-            count = math.ceil(self.attacked_share * len(batch.labels))
-            some = jax.tree.map(lambda leaf: leaf[:count], batch.examples)
-            points = self.attacked(victim(spec, variables), some, self.attack_steps)
-            return batch.images.at[:count].set(points)
-
-        images = jax.lax.cond(batch.progress <= self.clean_share, lambda: batch.images, occluded)
+        images = self.training_images(victim(spec, variables), batch)
         return cross_entropy_on(spec, variables, images, batch.labels)
 
-    def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
-        return self.worst_case(classifier, examples, steps)[0]
+    def training_images(self, classifier: Classifier, batch: Batch) -> Array:
+        def occluded() -> Array:
+            count = self.occluded_count(len(batch.labels))
+            some = jax.tree.map(lambda leaf: leaf[:count], batch.examples)
+            points, _ = self._occlude(classifier, some, self.attack_steps)
+            return batch.images.at[:count].set(points)
 
-    def worst_case(
+        return jax.lax.cond(batch.progress <= self.clean_share, lambda: batch.images, occluded)
+
+    def occluded_count(self, size: int) -> int:
+        return math.ceil(self.attacked_share * size)
+
+    def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        return self._occlude(classifier, examples, steps)[0]
+
+    def slopes(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        points, masks = self._occlude(classifier, examples, steps)
+        return slopes_at(classifier, points, examples) * ~masks[..., None]
+
+    def _occlude(
         self, classifier: Classifier, examples: Example, steps: int
     ) -> tuple[Array, Array]:
+        """The images with their stickers, and where those lie."""
         squares = (self.training_stickers, self.training_candidates)
         placement = Placement.covering(self.area, examples.image.shape[1:3], *squares)
         masks = dataclasses.replace(placement, stride=self.training_stride).masks(
@@ -63,7 +73,7 @@ class DOADefense(Defense, PhysicalBudget):
         )
         attack = PGD(Stickers(), steps, self.reach / steps)
         points = iterate(attack, classifier, examples._replace(mask=masks), steps).point
-        return points, jnp.broadcast_to(~masks[..., None], points.shape)
+        return points, masks
 
     def optimizer(self, steps: int, peak: float, decay: float) -> optax.GradientTransformation:
         clean = math.floor(self.clean_share * steps)

@@ -8,6 +8,7 @@ from jaxtyping import Array
 from artifact_design.attacks.losses import cross_entropy
 from artifact_design.defenses.base import Batch, cross_entropy_on, victim
 from artifact_design.defenses.digital import DigitalDefense, ascend
+from patch3d.core.classifier import Classifier
 from patch3d.core.settings import setting
 from patch3d.models.folded import Variables
 from patch3d.models.network import ModelSpec
@@ -22,7 +23,10 @@ class PGDDefense(DigitalDefense):
     attack_steps: int = setting(10, "PGD steps on each training batch.", 1, 1000)
 
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
+        images = self.training_images(victim(spec, variables), batch)
+        return cross_entropy_on(spec, variables, images, batch.labels)
+
+    def training_images(self, classifier: Classifier, batch: Batch) -> Array:
         ball, steps = self.ball_at(batch.progress / _RAMP), self.attack_steps
         size = 2.5 * ball.epsilon / steps
-        attacked = ascend(ball, victim(spec, variables), batch.examples, steps, size, cross_entropy)
-        return cross_entropy_on(spec, variables, attacked, batch.labels)
+        return ascend(ball, classifier, batch.examples, steps, size, cross_entropy)

@@ -3,11 +3,10 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import Array
 
 from artifact_design.attacks.base import Example
-from artifact_design.defenses.base import Batch, Defense, cross_entropy_on
+from artifact_design.defenses.base import Batch, Defense, cross_entropy_on, slopes_at
 from patch3d.core.classifier import Classifier
 from patch3d.models.folded import Variables
 from patch3d.models.network import ModelSpec
@@ -23,7 +22,5 @@ class PlainTraining(Defense):
     def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
         return examples.image
 
-    def worst_case(
-        self, classifier: Classifier, examples: Example, steps: int
-    ) -> tuple[Array, Array]:
-        return examples.image, jnp.ones_like(examples.image, bool)
+    def slopes(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+        return slopes_at(classifier, examples.image, examples)

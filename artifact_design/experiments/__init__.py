@@ -3,18 +3,22 @@
 import patch3d.experiments
 from artifact_design.experiments.answers import AnswersExperiment
 from artifact_design.experiments.design import DesignExperiment
+from artifact_design.experiments.legibility import LegibilityExperiment
 from artifact_design.experiments.preview import PreviewExperiment
 from artifact_design.experiments.questionnaire import QuestionnaireExperiment
 from artifact_design.experiments.realism import RealismExperiment
 from artifact_design.experiments.robustness import RobustnessExperiment
 from artifact_design.experiments.signs import SignsExperiment
 from artifact_design.experiments.stickers import StickersExperiment
+from artifact_design.experiments.threats import ThreatsExperiment
 
 EXPERIMENTS = (
     *patch3d.experiments.EXPERIMENTS,
     SignsExperiment,
     StickersExperiment,
     DesignExperiment,
+    LegibilityExperiment,
+    ThreatsExperiment,
     RealismExperiment,
     PreviewExperiment,
     QuestionnaireExperiment,

@@ -12,16 +12,19 @@ from jax.tree_util import Partial
 
 from artifact_design.attacks.ensemble import AttackResult, run_stages
 from artifact_design.attacks.stages import Stage
-from artifact_design.attacks.suite import AttackConfig
+from artifact_design.attacks.suite import DIGITAL, AttackConfig
+from artifact_design.certificates import certify, check_property_size, export_properties
 from artifact_design.evaluation import curve_stages
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import Classifier, Preprocessing, digest
 from patch3d.core.estimate import Work, passes
+from patch3d.core.extras import optional
 from patch3d.core.images import open_image
 from patch3d.core.photos import fingerprint
 from patch3d.core.runs import Run
 from patch3d.core.settings import Numbers, Settings, setting
 from patch3d.core.statistics import Rate, rate
+from patch3d.models.network import Network
 from patch3d.printing import parse_palette
 
 
@@ -37,9 +40,17 @@ class AssessmentSettings(Settings):
     palette: str | None = setting(
         None, "For the rp2 attacks: printable colours, as in 000000,c1121c,white.", evaluation=True
     )
+    properties: int | None = setting(
+        None, "Export the model and so many images for a verifier.", 1, 10**6, evaluation=True
+    )
     min_robust_accuracy: float | None = setting(
         None, "Exit with status 1 below this share, or if unreliable.", 0, 1, evaluation=True
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.properties and self.attack.norm != "linf":
+            raise ValueError("properties describe boxes; give norm=linf, or leave them out")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,6 +60,7 @@ class Assessed:
     Attributes:
         curves: Results whose `survived` follow the budgets.
         benign: Which images are correct unattacked, perhaps of more than were attacked.
+        certified: Which are proven robust to the digital attacker, if the model allows proofs.
         scenes: For synthetic images, each one's scene.
     """
 
@@ -58,6 +70,7 @@ class Assessed:
     result: AttackResult
     curves: dict[str, AttackResult]
     benign: np.ndarray
+    certified: np.ndarray | None
     scenes: np.ndarray | None = None
 
     def rate(self, outcomes: np.ndarray, among: Any = slice(None)) -> Rate:
@@ -84,6 +97,9 @@ class Assessment:
         description: Settings | None = None,
     ) -> None:
         self.settings, self.run, self.description = settings, run, description
+        if settings.properties:
+            optional("onnx", "onnx", "exporting properties")
+            check_property_size(settings.properties, size)
         self.mask = _read_mask(Path(settings.mask)) if settings.mask else None
         self.palette = parse_palette(settings.palette).tolist() if settings.palette else None
         stand_in = Classifier(
@@ -144,7 +160,19 @@ class Assessment:
                     key, classifier, images, labels, stages, independent, bar.update, *storage
                 )
         result = results.pop("")
-        return Assessed(classifier.class_names, images, labels, result, results, result.benign)
+        certified = None
+        if isinstance(classifier, Network) and set(config.names) & set(DIGITAL):
+            certified = certify(classifier, images, labels, min(config.epsilon, 1))
+        if most := self.settings.properties:
+            some = np.arange(min(most, len(labels)))
+            folder = (
+                self.run.folder
+                / "verification"
+                / f"{name.replace('/', '-')}_{inputs[:8]}_{255 * config.epsilon:g}"
+            )
+            export_properties(folder, classifier, images[some], labels[some], config.epsilon)
+        names = classifier.class_names
+        return Assessed(names, images, labels, result, results, result.benign, certified)
 
     def failure(self, accuracy: float, warnings: Sequence[str]) -> str | None:
         """Why the model does not pass `min_robust_accuracy`, if it does not."""

@@ -14,6 +14,11 @@ from patch3d.core.report import Block, Figure, Findings, Table, contact_sheet
 from patch3d.core.statistics import format_rate
 
 _GALLERY = 8
+_CERTIFIED = (
+    "An image is certified if interval bounds prove that no digital attack can succeed, so the "
+    "true robust accuracy lies between the two figures. The bounds are loose, and prove little "
+    "unless the model was trained with the defence ibp."
+)
 
 
 def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
@@ -21,6 +26,7 @@ def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
     return {
         "benign": rate(assessed.benign),
         "robust": rate(result.robust),
+        **({} if assessed.certified is None else {"certified": rate(assessed.certified)}),
         "reliable": not assessed.warnings,
         "by_attack": {name: rate(survived) for name, survived in result.survived.items()},
         "by_class": [
@@ -45,11 +51,15 @@ def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
 
 
 def summary(assessed: Assessed, settings: AssessmentSettings) -> dict[str, str]:
+    outcomes = {
+        "Benign accuracy": assessed.benign,
+        f"Robust accuracy at {settings.attack.threat()}": assessed.result.robust,
+        f"Certified accuracy at {settings.attack.digital_threat}": assessed.certified,
+    }
     return {
-        "Benign accuracy": format_rate(assessed.rate(assessed.benign)),
-        f"Robust accuracy at {settings.attack.threat()}": format_rate(
-            assessed.rate(assessed.result.robust)
-        ),
+        name: format_rate(assessed.rate(each))
+        for name, each in outcomes.items()
+        if each is not None
     }
 
 
@@ -74,6 +84,7 @@ def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[
         f"within {config.threat()}. All {len(assessed.labels):,} attacked images count, also those "
         "wrong to begin with. Every success was confirmed by a plain float32 pass.",
         *found["notes"],
+        *[_CERTIFIED] * ("certified" in found),
         Table(
             ["Attack", f"Accuracy {order}", "Area covered" if found["covered"] else ""], by_attack
         ),
@@ -126,10 +137,11 @@ def records(assessed: Assessed, files: Sequence[Path] = ()) -> Table:
         (
             *(index, sources[index], label, int(result.benign[index]), int(result.robust[index])),
             *(result.broken_by[index], result.predictions[index], *changes[index]),
+            "" if assessed.certified is None else int(assessed.certified[index]),
         )
         for index, label in enumerate(assessed.labels)
     ]
-    return Table([*header, "linf", "l2", "area_changed"], rows)
+    return Table([*header, "linf", "l2", "area_changed", "certified"], rows)
 
 
 def _short(class_name: str) -> str:

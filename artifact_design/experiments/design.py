@@ -7,21 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from artifact_design.color_config import ColorConfig
 from artifact_design.colors import edge_colors
 from artifact_design.defenses.dajat import DAJATDefense
-from artifact_design.experiments import assessment_report, design_report, standards_report
-from artifact_design.experiments.assessment import Assessment, AssessmentSettings
-from artifact_design.experiments.design_report import ARMS, Cell, Scored
+from artifact_design.experiments import design_report, standards_report
+from artifact_design.experiments.assessment import Assessment
+from artifact_design.experiments.design_report import ARMS, Cell
 from artifact_design.experiments.standard_run import (
     DESIGNING,
-    StandardExperiment,
-    StandardSettings,
+    SearchExperiment,
+    SearchSettings,
     key_for,
-    test_images_setting,
 )
+from artifact_design.legibility import Constraints
 from artifact_design.pictogram_pool import load_pool
 from artifact_design.pictograms import (
     PictogramConfig,
@@ -47,19 +46,16 @@ _AFTER_SEARCH = {"retrained", "dajat_optimized"}
 
 
 @dataclasses.dataclass(frozen=True)
-class DesignSettings(StandardSettings):
+class DesignSettings(SearchSettings):
     arms: str = setting("original,optimized", f"What to compare: any of {', '.join(ARMS)}.")
     seeds: int = setting(3, "Runs of each, from --seed upwards.", 1, 100)
     counts: Numbers | None = setting(None, "How many classes to change. Left out, all.", 1, 10**4)
     other_architectures: str | None = setting(None, "Further networks to repeat it all with.")
     pictograms: str | None = setting(
-        None, "To search pictograms first: icons, or a folder with one for each class.", path=True
+        None, "To search pictograms first: icons, fonts, or a folder of either.", path=True
     )
     dajat_steps: int = setting(23_789, "Steps of 128 images for the DAJAT arms.", 1, 10**7)
-    test_images: int = test_images_setting()
-    assessment: AssessmentSettings = AssessmentSettings()
     pictogram_search: PictogramConfig = PictogramConfig()
-    search: ColorConfig = ColorConfig()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,7 +64,7 @@ class DesignSettings(StandardSettings):
             "pictograms" in arms or self.pictogram_search != PictogramConfig()
         ):
             raise ValueError(
-                "pictograms is missing; give icons or a folder, for the pictogram search"
+                "pictograms is missing; give icons, fonts or a folder, for the pictogram search"
             )
         if arms & _AFTER_SEARCH and "optimized" not in arms:
             raise ValueError(f"the arm {min(arms & _AFTER_SEARCH)} needs the arm optimized; add it")
@@ -84,15 +80,15 @@ class DesignSettings(StandardSettings):
         return listed(names, ARCHITECTURES, "architecture")
 
 
-class DesignExperiment(StandardExperiment):
+class DesignExperiment(SearchExperiment):
     name = "design"
     defaults = DesignSettings()
+    settings: DesignSettings
 
     def __init__(self, settings: DesignSettings, run: Run) -> None:
         super().__init__(settings, run)
-        self.settings = s = settings
+        s = settings
         self.assess = Assessment(s.assessment, run, self.standard.class_names, self.size)
-        self.classes = self.standard.classes(s.search.optimized_classes)
         counts = sorted(set(s.counts or [len(self.classes)]))
         if counts[-1] > len(self.classes) or any(count % 1 for count in counts):
             raise ValueError(f"counts is {s.counts}; give whole numbers up to {len(self.classes)}")
@@ -109,7 +105,7 @@ class DesignExperiment(StandardExperiment):
             )
 
     def training_work(self) -> list[Work]:
-        s, config = self.settings, self.in_steps(self.settings.search)
+        s, config = self.settings, self.config
         models = Counter(self._training(cell, config.training) for cell in self.cells)
         works = [
             self.models_work(
@@ -151,7 +147,7 @@ class DesignExperiment(StandardExperiment):
         )
 
     def train(self) -> None:
-        s, config = self.settings, self.in_steps(self.settings.search)
+        s, config = self.settings, self.config
         self.save_standard("original", self.standard)
         rounds = self._search_pictograms(config.training) if s.pictograms else []
         order = list(dict.fromkeys([*(turn.label for turn in rounds), *self.classes]))
@@ -190,34 +186,26 @@ class DesignExperiment(StandardExperiment):
             start = {"color_start": "grey"} if cell.arm == "static" else {}
             self.search_colors(name, seed, standard, config.updated(start), chosen, True)
             return
-        key, count = key_for(seed, DESIGNING), len(standard.signs)
+        key, count = key_for(seed, DESIGNING), len(standard.free)
         if cell.arm in _AFTER_SEARCH:
             standard = load_standard(self.run.folder / cell._replace(arm="optimized").folder(index))
             seed += s.seeds  # From scratch: neither the search's first weights nor its draws.
-        elif cell.arm == "random_colors":
-            standard = standard.with_colors(jax.random.uniform(key, (count, 3)), chosen)
-        elif cell.arm == "edge_colors":
-            standard = standard.with_colors(edge_colors(key, count), chosen)
+        elif cell.arm in ("random_colors", "edge_colors"):
+            edges = cell.arm == "edge_colors"
+            colors = edge_colors(key, count) if edges else jax.random.uniform(key, (count, 3))
+            allowed = Constraints.create(standard, config.limits, chosen).nearest(colors)
+            standard = standard.with_colors(allowed, chosen)
         self.train_model(name, seed, standard, training, True)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, records, warnings = self.settings, {}, []
-        scored: dict[Cell, list[Scored]] = {}
-        sections: dict[str, Any] = {}
-        for cell in self.cells:
-            scored[cell] = runs = []
-            for index in range(s.seeds):
-                name = cell.folder(index)
-                assessed = self.attack(self.assess, name, s.seed + index, s.test_images)
-                sections = sections or {
-                    "What the model received": assessment_report.inputs(assessed)
-                }
-                outcomes = assessed.benign, assessed.result.robust, np.asarray(assessed.scenes)
-                history = self.history(name)
-                runs.append(Scored(name, *outcomes, history["validation"], history["seconds"]))
-                records[f"{name}/images"] = assessment_report.records(assessed)
-                assessed.result.adversarial.file.unlink()
-                warnings += [f"For {name}: {text}" for text in assessed.warnings]
+        s, found = self.settings, Findings("", {}, {}, {}, {})
+        scored = {
+            cell: [
+                self.scored(self.assess, cell.folder(i), s.seed + i, found) for i in range(s.seeds)
+            ]
+            for cell in self.cells
+        }
+        sections = found.sections
         best = {  # A later cell of an arm, which has more classes changed, replaces an earlier.
             cell.arm: load_standard(self.run.folder / design_report.best(runs).folder)
             for cell, runs in scored.items()
@@ -231,13 +219,13 @@ class DesignExperiment(StandardExperiment):
             figure = Figure("pictograms", standards_report.POOL_CAPTION, png)
             sections["The pictogram search"] = [figure]
         metrics = design_report.metrics(scored)
-        headline = [found for found in metrics if found["arm"] == "optimized"] or metrics
+        headline = [cell for cell in metrics if cell["arm"] == "optimized"] or metrics
         return Findings(
             title=f"Designs for {self.standard.name}, at {s.assessment.attack.threat()}",
             metrics={"cells": metrics, **search},
             summary=design_report.summary(scored),
             sections=sections,
-            records=records,
-            warnings=warnings,
-            failure=self.assess.failure(headline[-1]["robust"]["mean"], warnings),
+            records=found.records,
+            warnings=found.warnings,
+            failure=self.assess.failure(headline[-1]["robust"]["mean"], found.warnings),
         )

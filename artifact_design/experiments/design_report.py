@@ -22,6 +22,7 @@ ARMS = {
     "dajat_original": "DAJAT, original",
     "dajat_optimized": "DAJAT, optimised",
 }
+COLUMNS = ("Benign", "Robust", "95% interval", "Gain", "Certified", "Best seed")
 _FIGURES = {
     "Figure 6: against the number of optimised classes": ("optimized", "static"),
     "Figure 7: training from scratch": ("optimized", "retrained"),
@@ -64,6 +65,7 @@ class Scored(NamedTuple):
     folder: str
     benign: np.ndarray
     robust: np.ndarray
+    certified: np.ndarray | None
     scenes: np.ndarray
     validation: float
     seconds: float
@@ -86,20 +88,40 @@ def _spread(values: Sequence[float]) -> dict[str, Any]:
     return {"mean": float(np.mean(values)), "sd": deviation, "by_seed": list(map(float, values))}
 
 
-def _of_cell(cell: Cell, results: Results) -> dict[str, Any]:
-    runs, found = results[cell], cell._asdict()
-    for kind in ("benign", "robust"):
-        found[kind] = _spread([getattr(run, kind).mean() for run in runs])
-        found[kind] |= {"pooled": _pooled(runs, kind), "best": _pooled([best(runs)], kind)}
-    baseline = Cell(cell.architecture, "dajat_original" if "dajat" in cell.arm else "original", 0)
-    if baseline in results and baseline != cell:
-        pairs = zip(runs, results[baseline], strict=True)
+def scores(runs: Sequence[Scored], baseline: Sequence[Scored] | None) -> dict[str, Any]:
+    """One design's figures over its seeds, and its gain over the same seeds of `baseline`."""
+    found = {
+        kind: _spread([getattr(run, kind).mean() for run in runs])
+        | {"pooled": _pooled(runs, kind), "best": _pooled([best(runs)], kind)}
+        for kind in ("benign", "robust", "certified")
+        if getattr(runs[0], kind) is not None
+    }
+    if baseline and baseline is not runs:
+        pairs = zip(runs, baseline, strict=True)
         found["gain"] = _spread([own.robust.mean() - other.robust.mean() for own, other in pairs])
     return found | {"best_folder": best(runs).folder}
 
 
 def metrics(results: Results) -> list[dict[str, Any]]:
-    return [_of_cell(cell, results) for cell in results]
+    def baseline(cell: Cell) -> Cell:
+        return Cell(cell.architecture, "dajat_original" if "dajat" in cell.arm else "original", 0)
+
+    return [
+        cell._asdict() | scores(runs, results.get(baseline(cell))) for cell, runs in results.items()
+    ]
+
+
+def percentages(found: Mapping[str, Any]) -> list[str]:
+    """The cells of `COLUMNS`."""
+    pooled = found["robust"]["pooled"]
+    return [
+        _percent(found["benign"]),
+        _percent(found["robust"]),
+        f"{100 * pooled['low']:.0f} to {100 * pooled['high']:.0f}",
+        _percent(found.get("gain"), "+"),
+        _percent(found.get("certified")),
+        " / ".join(f"{100 * found[kind]['best']['value']:.1f}" for kind in ("benign", "robust")),
+    ]
 
 
 def _percent(spread: Mapping[str, Any] | None, sign: str = "") -> str:
@@ -128,36 +150,9 @@ def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
     for cell, found in zip(results, metrics(results), strict=True):
         theirs = "resnet18" if cell.architecture == "small_cnn" else cell.architecture
         paper = _PAPER.get(threat, {}).get((theirs, cell.arm)) if cell.count in (0, most) else None
-        pooled = found["robust"]["pooled"]
-        top = [found[kind]["best"]["value"] for kind in ("benign", "robust")]
-        rows.append(
-            [
-                *(
-                    cell.architecture,
-                    ARMS[cell.arm],
-                    cell.count,
-                    _percent(found["benign"]),
-                    _percent(found["robust"]),
-                ),
-                *(
-                    f"{100 * pooled['low']:.0f} to {100 * pooled['high']:.0f}",
-                    _percent(found.get("gain"), "+"),
-                ),
-                f"{100 * top[0]:.1f} / {100 * top[1]:.1f}",
-                f"{paper[0]:.1f} / {paper[1]:.1f}" if paper else "",
-            ]
-        )
-    header = [
-        "Network",
-        "Design",
-        "Classes",
-        "Benign",
-        "Robust",
-        "95% interval",
-        "Gain",
-        "Best seed",
-        "Paper",
-    ]
+        beside = f"{paper[0]:.1f} / {paper[1]:.1f}" if paper else ""
+        rows.append([cell.architecture, ARMS[cell.arm], cell.count, *percentages(found), beside])
+    header = ["Network", "Design", "Classes", *COLUMNS, "Paper"]
     (runs, *_), hours = results.values(), _PAPER_HOURS.get(threat)
     found_sections: dict[str, list[Block]] = {
         "Accuracy: Table I": [

@@ -11,9 +11,10 @@ from artifact_design.experiments.standard_run import (
     StandardSettings,
     key_for,
 )
+from artifact_design.standard_file import color_name
 from artifact_design.synthesis import Synthesizer, render_split
 from patch3d.core import plots
-from patch3d.core.report import Figure, Findings
+from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
 
 _SAMPLES, _CLASSES = 10, 50
@@ -39,6 +40,11 @@ class PreviewExperiment(StandardExperiment):
         )
         rows = [list(images[labels == label]) for label in np.unique(labels)[:_CLASSES]]
         png = plots.gallery(rows, row_names=[names[label] for label in np.unique(labels)], inches=1)
+        regions = [
+            [sign.name, region.name, color_name(region), "free" if region.free else "fixed"]
+            for sign in self.standard.signs
+            for region in sign.regions
+        ]
         return Findings(
             title=f"The standard {self.standard.name}",
             metrics={"classes": names},
@@ -47,7 +53,8 @@ class PreviewExperiment(StandardExperiment):
                 "Blanks": str(len(self.standard.distinct_blanks)),
             },
             sections={
-                "As drawn": standards_report.signs("signs", {"original": self.standard})[:2],
+                "As drawn": standards_report.signs("signs", {"original": self.standard}),
+                "Regions, from the bottom up": [Table(["Class", "Region", "Colour", ""], regions)],
                 "As a model receives it": [Figure("inputs", "Training images of each class.", png)],
             },
             records={},

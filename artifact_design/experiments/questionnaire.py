@@ -55,7 +55,11 @@ class QuestionnaireExperiment(Experiment):
     def __init__(self, settings: QuestionnaireSettings, run: Run) -> None:
         self.settings, self.standards = settings, _conditions(settings.conditions)
         self.scenes = load_scenes(settings.scenes, next(iter(self.standards.values())))
-        self.inputs = {"standards_sha256": digest((list(self.standards.values()), self.scenes))}
+        self.inputs = {
+            "standards_sha256": digest(
+                (np.array([s.sha256 for s in self.standards.values()]), self.scenes)
+            )
+        }
 
     def train(self) -> None:
         """There is nothing to train."""

@@ -18,6 +18,7 @@ from patch3d.core.runs import Run
 from patch3d.core.settings import CODE, setting
 from patch3d.models.description import ModelSettings
 from patch3d.models.loading import load_classifier, locate_model
+from patch3d.models.network import built_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,6 +46,8 @@ class RobustnessExperiment(Experiment):
         self.classifier = classifier = load_classifier(
             settings.model, **settings.description.values()
         )
+        if settings.assessment.properties:
+            built_in(classifier, "exporting properties")
         how = classifier.preprocessing
         self.assess = Assessment(
             settings.assessment,

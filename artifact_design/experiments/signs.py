@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from artifact_design.attacks.ensemble import predict
-from artifact_design.color_config import ColorConfig
+from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_attack
 from artifact_design.experiments import assessment_report as report
-from artifact_design.experiments import standards_report
-from artifact_design.experiments.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments import drive_report, standards_report
+from artifact_design.experiments.assessment import Assessment
 from artifact_design.experiments.standard_run import (
-    StandardExperiment,
-    StandardSettings,
-    test_images_setting,
+    ATTACKING,
+    SearchExperiment,
+    SearchSettings,
+    key_for,
 )
 from artifact_design.gtsrb import load_gtsrb
+from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard
 from patch3d.core import plots
 from patch3d.core.estimate import Work
@@ -30,28 +32,25 @@ ARMS = ("original", "optimized")
 
 
 @dataclasses.dataclass(frozen=True)
-class SignsSettings(StandardSettings):
+class SignsSettings(SearchSettings):
     gtsrb: str | None = setting(
         None, "GTSRB's folder, to score real photographs too.", evaluation=True, path=True
     )
-    test_images: int = test_images_setting()
-    assessment: AssessmentSettings = AssessmentSettings()
-    search: ColorConfig = ColorConfig()
+    drive: DriveConfig = DriveConfig()
 
 
-class SignsExperiment(StandardExperiment):
+class SignsExperiment(SearchExperiment):
     name = "signs"
     defaults = SignsSettings()
+    settings: SignsSettings
 
     def __init__(self, settings: SignsSettings, run: Run) -> None:
         super().__init__(settings, run)
-        self.settings = settings
-        self.classes = self.standard.classes(settings.search.optimized_classes)
         self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
         self.real = load_gtsrb(settings.gtsrb, self.standard) if settings.gtsrb else None
 
     def training_work(self) -> list[Work]:
-        config = self.in_steps(self.settings.search)
+        config = self.config
         return [self.models_work("Training", config.training, 2), self.colors_work(config, 1)]
 
     def evaluation_work(self) -> list[Work]:
@@ -62,7 +61,7 @@ class SignsExperiment(StandardExperiment):
         ]
 
     def train(self) -> None:
-        seed, config = self.settings.seed, self.in_steps(self.settings.search)
+        seed, config = self.settings.seed, self.config
         self.train_model("original", seed, self.standard, config.training)
         self.search_colors("optimized", seed, self.standard, config, self.classes)
 
@@ -78,10 +77,13 @@ class SignsExperiment(StandardExperiment):
                 sections["What the model received"] = report.inputs(assessed)
                 sections["The signs"] = [
                     *standards_report.signs("signs", standards),
+                    *standards_report.visions("visions", standards["optimized"]),
                     standards_report.INTERVALS,
                 ]
-            colors = np.asarray(standard.colors).tolist()
-            metrics[arm] = {"colors": colors, **report.metrics(assessed, settings)}
+            metrics[arm] = {
+                **standards_report.metrics(standard),
+                **report.metrics(assessed, settings),
+            }
             summary |= {f"{k}, {arm}": v for k, v in report.summary(assessed, settings).items()}
             sections[f"The {arm} standard"] = report.blocks(arm, assessed, settings)
             records[f"{arm}_images"] = report.records(assessed)
@@ -98,8 +100,23 @@ class SignsExperiment(StandardExperiment):
             records["gtsrb"] = Table(
                 ["file", "label", "prediction"], list(zip(*columns, strict=True))
             )
+        if s.drive.drive.drive_start:
+            driven = {arm: self._drive(arm, standard) for arm, standard in standards.items()}
+            for arm, result in driven.items():
+                metrics[arm]["drive_past"] = found = drive_report.metrics(result)
+                summary[f"mAST of stickers in the drive-past, {arm}"] = f"{found['mast']:.2f}"
+            sections["A drive-past"] = drive_report.blocks(driven, self.standard.class_names)
         losses = {arm: self.history(arm)["losses"] for arm in ARMS}
         sections["Training"] = [Figure("loss", "The defence's loss.", plots.loss_curves(losses))]
         title = f"Colours for the standard {self.standard.name}"
         failure = self.assess.failure(metrics["optimized"]["robust"]["value"], assessed.warnings)
         return Findings(title, metrics, summary, sections, records, arrays, warnings, failure)
+
+    def _drive(self, arm: str, standard: Standard) -> DriveResult:
+        key, classifier = (
+            key_for(self.settings.seed, ATTACKING),
+            load_classifier(self.run.folder / arm),
+        )
+        return drive_past_attack(
+            key, classifier, standard, self.scenes, **self.settings.drive.values()
+        )

@@ -12,18 +12,22 @@ import numpy as np
 from artifact_design.attacks.ensemble import predict
 from artifact_design.color_config import ColorConfig
 from artifact_design.colors import ColorSearch
-from artifact_design.experiments.assessment import Assessed, Assessment
+from artifact_design.experiments import assessment_report
+from artifact_design.experiments.assessment import Assessed, Assessment, AssessmentSettings
+from artifact_design.experiments.design_report import Scored
+from artifact_design.legibility import Constraints
 from artifact_design.scene_files import load_scenes, save_scenes
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
-from artifact_design.synthesis import Split, Synthesizer, render_split
+from artifact_design.synthesis import Split, Synthesizer, epoch_size, render_split
 from artifact_design.training import Source, TrainConfig, Trainer, TrainState
 from patch3d.core.classifier import Classifier, digest
 from patch3d.core.estimate import Work, passes, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import read_json, write_json
+from patch3d.core.report import Findings
 from patch3d.core.runs import Run
-from patch3d.core.settings import setting
+from patch3d.core.settings import option, setting
 from patch3d.models.loading import load_classifier
 from patch3d.models.weights import save_model
 
@@ -33,12 +37,21 @@ _HISTORY = "training.json"  # Written last, so it marks a model's folder as whol
 
 @dataclasses.dataclass(frozen=True)
 class StandardSettings(ExperimentSettings):
-    standard: str = setting("gtsrb7", "A built-in standard's name, or a TOML file.", path=True)
+    standard: str = setting(
+        "gtsrb7", "gtsrb7, plates, a TOML file, or a folder of whole signs' SVGs.", path=True
+    )
     scenes: str = setting("paper", "paper, street, or a CSV that lists signs in photos.", path=True)
 
 
-def test_images_setting() -> Any:
-    return setting(6300, "The most held-out images to attack.", 1, 10**6, evaluation=True)
+@dataclasses.dataclass(frozen=True)
+class AttackedSettings(StandardSettings):
+    test_images: int = option(6300, "The most held-out images to attack.", 1, 10**6)
+    assessment: AssessmentSettings = AssessmentSettings()
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchSettings(AttackedSettings):
+    search: ColorConfig = ColorConfig()
 
 
 def key_for(seed: int, purpose: int) -> jax.Array:
@@ -61,7 +74,7 @@ class StandardExperiment(Experiment):
         self.scenes = load_scenes(saved if run.finished else settings.scenes, self.standard)
         self.size = self.scenes.backgrounds.shape[2], self.scenes.backgrounds.shape[3]
         self.inputs = {
-            "standard_sha256": digest(self.standard),
+            "standard_sha256": self.standard.sha256,
             "scenes_sha256": digest(self.scenes),
         }
 
@@ -108,10 +121,8 @@ class StandardExperiment(Experiment):
         """As `train_model`, with the same first weights and draws, while the colours change."""
 
         def fit() -> tuple[Standard, Trainer, TrainState, dict[str, Any]]:
-            synthesizer = Synthesizer.create(standard, self.scenes)
-            search = ColorSearch.create(
-                key_for(seed, TRAINING), standard, synthesizer, config, classes
-            )
+            key = key_for(seed, TRAINING)
+            search = ColorSearch.create(key, standard, self.scenes, config, classes)
             state = self.run.train(name, search.start(), search.advance, search.steps)
             found = standard.with_colors(state.colors, classes)
             return (
@@ -122,11 +133,6 @@ class StandardExperiment(Experiment):
             )
 
         self._once(name, fit, validate)
-
-    def in_steps(self, config: ColorConfig) -> ColorConfig:
-        """The settings with their length in steps, which the baselines then share."""
-        shapes = jax.eval_shape(Synthesizer.create, self.standard, self.scenes)
-        return config.in_steps(shapes.epoch_size)
 
     def _trainer(self, config: TrainConfig) -> Trainer:
         synthesizer = Synthesizer.create(self.standard, self.scenes)
@@ -167,3 +173,37 @@ class StandardExperiment(Experiment):
         assessed = assess(name, key, classifier, test.images[:most], test.labels[:most])
         benign: np.ndarray = predict(classifier, test.images) == test.labels
         return dataclasses.replace(assessed, benign=benign, scenes=test.scenes)
+
+
+class SearchExperiment(StandardExperiment):
+    """Searches for colours. `config` has its length in steps, which the baselines then share."""
+
+    def __init__(self, settings: SearchSettings, run: Run) -> None:
+        super().__init__(settings, run)
+        self.settings, search = settings, settings.search
+        self.standard = self.standard.with_free(search.free_regions)
+        self.classes = self.standard.classes(search.optimized_classes)
+        self.config = search.in_steps(
+            epoch_size(len(self.standard.signs), self.scenes.blurs.shape[1])
+        )
+        if not run.finished:
+            Constraints.create(self.standard, search.limits, self.classes)
+
+    def scored(self, assess: Assessment, name: str, seed: int, found: Findings) -> Scored:
+        """Evaluates one of many models, and adds its records and warnings to `found`."""
+        assessed, history = (
+            self.attack(assess, name, seed, self.settings.test_images),
+            self.history(name),
+        )
+        if not found.sections:
+            found.sections["What the model received"] = assessment_report.inputs(assessed)
+        found.records[f"{name}/images"] = assessment_report.records(assessed)
+        found.warnings.extend(f"For {name}: {text}" for text in assessed.warnings)
+        assessed.result.adversarial.file.unlink()
+        outcomes = (
+            assessed.benign,
+            assessed.result.robust,
+            assessed.certified,
+            np.asarray(assessed.scenes),
+        )
+        return Scored(name, *outcomes, history["validation"], history["seconds"])

@@ -8,9 +8,8 @@ from artifact_design.defenses.doa import DOADefense
 from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings
 from artifact_design.experiments.standard_run import (
+    AttackedSettings,
     StandardExperiment,
-    StandardSettings,
-    test_images_setting,
 )
 from artifact_design.training import TrainConfig
 from patch3d.core.estimate import Work
@@ -19,8 +18,7 @@ from patch3d.core.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)
-class StickersSettings(StandardSettings):
-    test_images: int = test_images_setting()
+class StickersSettings(AttackedSettings):
     assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks="rp2_4"))
     training: TrainConfig = TrainConfig(defense=DOADefense())
 

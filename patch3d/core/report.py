@@ -54,10 +54,10 @@ class Findings:
     title: str
     metrics: dict[str, Any]
     summary: Mapping[str, str]
-    sections: Mapping[str, Sequence[Block]]
-    records: Mapping[str, Table]
+    sections: dict[str, Any]
+    records: dict[str, Table]
     arrays: Mapping[str, StoredArray] = dataclasses.field(default_factory=dict)
-    warnings: Sequence[str] = ()
+    warnings: list[str] = dataclasses.field(default_factory=list)
     failure: str | None = None
 
 

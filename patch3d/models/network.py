@@ -1,6 +1,7 @@
 """Classifiers of the built-in architectures, on the fast path."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +31,7 @@ class ModelSpec:
                 f"choose one of {', '.join(ARCHITECTURES)}"
             )
 
-    def run(self, layers: Layers, normalized: Array | Window) -> Array:
+    def run(self, layers: Layers, normalized: Any) -> Array:
         """The architecture's logits under the given layer operations."""
         return ARCHITECTURES[self.architecture](layers, normalized, len(self.inputs.class_names))
 
@@ -59,6 +60,10 @@ class Network(Classifier):
         forward = Partial(FoldedModel.__call__, FoldedModel(weights, spec))
         return Network(forward, spec.inputs.class_names, spec.inputs.preprocessing)
 
+    @property
+    def model(self) -> FoldedModel:
+        return self.forward.args[0]
+
     def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
         return self._windowed(images, replay=False)
 
@@ -73,7 +78,7 @@ class Network(Classifier):
         return self._windowed(edited, replay=True)(windows, offsets, jnp.arange(len(images)))
 
     def _windowed(self, images: Array, replay: bool) -> WindowLogits:
-        model: FoldedModel = self.forward.args[0]
+        model = self.model
         recording, normalized = Recording(model.weights), model.spec.inputs.normalize(images)
         model.spec.run(recording, normalized)
 
@@ -84,3 +89,12 @@ class Network(Classifier):
             )
 
         return logits
+
+
+def built_in(classifier: Classifier, purpose: str) -> FoldedModel:
+    """The classifier's layers and weights, which only the built-in architectures reveal."""
+    if not isinstance(classifier, Network):
+        raise ValueError(
+            f"{purpose} needs a model of a built-in architecture: {', '.join(ARCHITECTURES)}"
+        )
+    return classifier.model

@@ -1,5 +1,7 @@
 """The architectures as Flax Linen modules, for training."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,8 @@ from jaxtyping import Array, PRNGKeyArray
 from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import NORM_EPSILON, Folded, Variables
 from patch3d.models.network import ModelSpec
+
+_MOMENTUM = 0.9
 
 
 class _Conv(nn.Module):
@@ -42,7 +46,9 @@ class _Trainable(Folded):
         return self._normalize(_Conv(features, size, stride, True, name=name)(x), norm)
 
     def _normalize(self, x: Array, norm: str) -> Array:
-        return nn.BatchNorm(not self.training, momentum=0.9, epsilon=NORM_EPSILON, name=norm)(x)
+        return nn.BatchNorm(not self.training, momentum=_MOMENTUM, epsilon=NORM_EPSILON, name=norm)(
+            x
+        )
 
     def dense(self, x: Array, name: str, features: int) -> Array:
         return nn.Dense(features, name=name)(x.reshape(len(x), -1))
@@ -56,6 +62,17 @@ class Trainable(nn.Module):
     @nn.compact
     def __call__(self, images: Array, training: bool) -> Array:
         return self.spec.run(_Trainable(training), self.spec.inputs.normalize(images))
+
+
+def batch_statistics(
+    spec: ModelSpec, variables: Variables, images: Array
+) -> tuple[Array, Any, Any]:
+    """A training pass's logits, the batch's own statistics, and the new running ones."""
+    old = variables["batch_stats"]
+    blank = {**variables, "batch_stats": jax.tree.map(jnp.zeros_like, old)}
+    logits, added = Trainable(spec).apply(blank, images, True, mutable="batch_stats")
+    own = jax.tree.map(lambda part: part / (1 - _MOMENTUM), added["batch_stats"])
+    return logits, own, jax.tree.map(lambda a, b: _MOMENTUM * a + b, old, added["batch_stats"])
 
 
 @jax.jit(static_argnums=1)

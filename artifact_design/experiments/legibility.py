@@ -1,0 +1,126 @@
+"""What legibility costs: robustness against the least contrast that the search must keep."""
+
+import dataclasses
+from pathlib import Path
+
+from artifact_design.experiments import design_report, standards_report
+from artifact_design.experiments.assessment import Assessment
+from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
+from artifact_design.legibility import ColorLimits, Constraints
+from artifact_design.standard_file import load_standard
+from patch3d.core import plots
+from patch3d.core.estimate import Work
+from patch3d.core.report import Figure, Findings, Table
+from patch3d.core.runs import Run
+from patch3d.core.settings import Numbers, setting
+
+
+@dataclasses.dataclass(frozen=True)
+class LegibilitySettings(SearchSettings):
+    floors: Numbers = setting((1, 2, 3, 4.5, 7), "The values of min_contrast to compare.", 1, 21)
+    seeds: int = setting(3, "Runs of each, from --seed upwards.", 1, 100)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.search.limits.min_contrast != ColorLimits.min_contrast:
+            raise ValueError("this experiment sets min_contrast; give its values as floors")
+
+
+class LegibilityExperiment(SearchExperiment):
+    name = "legibility"
+    defaults = LegibilitySettings()
+    settings: LegibilitySettings
+
+    def __init__(self, settings: LegibilitySettings, run: Run) -> None:
+        super().__init__(settings, run)
+        self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
+        self.floors = {f"contrast_{floor:g}": floor for floor in sorted(settings.floors)}
+        highest = self.config.limits.updated({"min_contrast": max(settings.floors)})
+        if not run.finished:
+            Constraints.create(self.standard, highest, self.classes)
+
+    def training_work(self) -> list[Work]:
+        searches, seeds = len(self.floors) * self.settings.seeds, self.settings.seeds
+        return [
+            self.models_work("Training", self.config.training, searches + seeds),
+            self.colors_work(self.config, searches),
+        ]
+
+    def evaluation_work(self) -> list[Work]:
+        images = self.settings.test_images * self.settings.seeds * (len(self.floors) + 1)
+        return [self.assess.work(images, self.untrained(self.config.training))]
+
+    def train(self) -> None:
+        s, config = self.settings, self.config
+        self.save_standard("original", self.standard)
+        for index in range(s.seeds):
+            seed = s.seed + index
+            self.train_model(_folder("original", index), seed, self.standard, config.training, True)
+            for name, floor in self.floors.items():
+                own = config.updated({"min_contrast": floor})
+                self.search_colors(
+                    _folder(name, index), seed, self.standard, own, self.classes, True
+                )
+
+    def evaluate(self, folder: Path) -> Findings:
+        s, found = self.settings, Findings("", {}, {}, {}, {})
+        scored = {
+            name: [
+                self.scored(self.assess, _folder(name, i), s.seed + i, found)
+                for i in range(s.seeds)
+            ]
+            for name in ["original", *self.floors]
+        }
+        cells = {
+            name: design_report.scores(runs, scored["original"]) for name, runs in scored.items()
+        }
+        rows = [
+            [name.replace("_", " "), *design_report.percentages(cell)]
+            for name, cell in cells.items()
+        ]
+        panels = [
+            plots.Panel(
+                {
+                    label: (list(self.floors.values()), [cells[n][kind]["pooled"] for n in names])
+                    for label, names in [
+                        ("optimised", self.floors),
+                        ("original", ["original"] * len(self.floors)),
+                    ]
+                },
+                kind,
+            )
+            for kind in ("benign", "robust")
+        ]
+        png = plots.rate_curves([panels], "least contrast allowed", "accuracy")
+        best = {
+            name.replace("_", " "): load_standard(self.run.folder / design_report.best(runs).folder)
+            for name, runs in scored.items()
+        }
+        last = list(cells.values())[-1]
+        return dataclasses.replace(
+            found,
+            title=f"Contrast and robustness of {self.standard.name}, at {s.assessment.attack.threat()}",
+            metrics={
+                "original": cells["original"],
+                "floors": [{"min_contrast": f, **cells[name]} for name, f in self.floors.items()],
+            },
+            summary={
+                name: f"benign {benign}%, robust {robust}%" + f", gain {gain} points" * bool(gain)
+                for name, benign, robust, _, gain, *_ in rows
+            },
+            sections={
+                **found.sections,
+                "Robustness against contrast": [
+                    f"Percentages, as the mean ± standard deviation over {s.seeds} seed(s). "
+                    + standards_report.INTERVALS,
+                    Table(["Design", *design_report.COLUMNS], rows),
+                    Figure("contrast", "Means over seeds, with 95% intervals over scenes.", png),
+                ],
+                "The signs, each at its best seed": standards_report.signs("signs", best),
+            },
+            failure=self.assess.failure(last["robust"]["mean"], found.warnings),
+        )
+
+
+def _folder(name: str, index: int) -> str:
+    return f"models/{name}_run{index}"

@@ -1,0 +1,122 @@
+"""A standard and model for each attacker, and one for both, each under both attackers."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from artifact_design.attacks.suite import DIGITAL, AttackConfig
+from artifact_design.color_config import ColorConfig
+from artifact_design.defenses import JointDefense
+from artifact_design.experiments import assessment_report, standards_report
+from artifact_design.experiments.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
+from artifact_design.standard_file import load_standard
+from artifact_design.training import TrainConfig
+from patch3d.core.estimate import Work
+from patch3d.core.report import Findings, Table
+from patch3d.core.runs import Run
+from patch3d.core.statistics import format_rate
+
+
+@dataclasses.dataclass(frozen=True)
+class ThreatsSettings(SearchSettings):
+    assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks="autoattack,rp2_4"))
+    search: ColorConfig = ColorConfig(training=TrainConfig(defense=JointDefense()))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.search.training.defense, JointDefense):
+            raise ValueError("this experiment compares the defence joint with its parts; keep it")
+        if not all(self.attacks.values()) or self.assessment.budgets or self.assessment.properties:
+            raise ValueError(
+                "give digital and sticker attacks, as in autoattack,rp2_4, "
+                "and neither budgets nor properties"
+            )
+
+    @property
+    def attacks(self) -> dict[str, str]:
+        config = self.assessment.attack
+        digital = {n: AttackConfig(attacks=n).names[0] in DIGITAL for n in config.given}
+        return {
+            "digital": ",".join(name for name in digital if digital[name]),
+            "physical": ",".join(name for name in digital if not digital[name]),
+        }
+
+
+class ThreatsExperiment(SearchExperiment):
+    name = "threats"
+    defaults = ThreatsSettings()
+    settings: ThreatsSettings
+
+    def __init__(self, settings: ThreatsSettings, run: Run) -> None:
+        super().__init__(settings, run)
+        parts: dict[str, dict[str, Any]] = {
+            "digital": {"mask": None, "palette": None},
+            "physical": {},
+        }
+        self.assessments = {
+            threat: Assessment(
+                settings.assessment.updated({"attacks": attacks, **parts[threat]}),
+                *(run, self.standard.class_names, self.size),
+            )
+            for threat, attacks in settings.attacks.items()
+        }
+        joint: Any = self.config.training.defense
+        self.arms = {
+            # The given rate is for DOA's Adam, and would not suit PGD's SGD.
+            "digital": self.config.updated({"defense": joint.digital, "learning_rate": None}),
+            "physical": self.config.updated({"defense": joint.physical}),
+            "joint": self.config,
+        }
+
+    def training_work(self) -> list[Work]:
+        works = [self.models_work(f"Training, {n}", c.training, 1) for n, c in self.arms.items()]
+        return [*works, self.colors_work(self.config, 4)]
+
+    def evaluation_work(self) -> list[Work]:
+        images, classifier = 3 * self.settings.test_images, self.untrained(self.config.training)
+        return [
+            assess.work(images, classifier)._replace(name=f"{threat.capitalize()} attacks, at most")
+            for threat, assess in self.assessments.items()
+        ]
+
+    def train(self) -> None:
+        self.save_standard("original", self.standard)
+        for arm, config in self.arms.items():
+            self.search_colors(arm, self.settings.seed, self.standard, config, self.classes)
+
+    def evaluate(self, folder: Path) -> Findings:
+        s, metrics, records, warnings = self.settings, {}, {}, []
+        for arm in self.arms:
+            own = {
+                threat: self.attack(assess, arm, s.seed, s.test_images)
+                for threat, assess in self.assessments.items()
+            }
+            digital, physical = (assessed.result.robust for assessed in own.values())
+            outcomes = {"benign": own["digital"].benign, "digital": digital, "physical": physical}
+            outcomes["robust"] = digital & physical
+            metrics[arm] = {name: own["digital"].rate(each) for name, each in outcomes.items()}
+            for threat, assessed in own.items():
+                records[f"{arm}/{threat}_images"] = assessment_report.records(assessed)
+                warnings += [f"For the {arm} model: {text}" for text in assessed.warnings]
+        standards = {arm: load_standard(self.run.folder / arm) for arm in ["original", *self.arms]}
+        rows = [[arm, *map(format_rate, found.values())] for arm, found in metrics.items()]
+        return Findings(
+            title=f"{self.standard.name} against {s.assessment.attack.threat()}",
+            metrics=metrics,
+            summary={f"Worst case, designed for {arm}": worst for arm, *_, worst in rows},
+            sections={
+                "What the model received": assessment_report.inputs(own["digital"]),
+                "Accuracy under each attacker, and under the worse": [
+                    "An image counts in the worst case only if it withstands both attackers, each "
+                    f"acting alone. {standards_report.INTERVALS}",
+                    Table(["Designed for", "Benign", *s.attacks.values(), "Worst case"], rows),
+                ],
+                "The signs": standards_report.signs("signs", standards),
+            },
+            records=records,
+            warnings=warnings,
+            failure=self.assessments["digital"].failure(
+                metrics["joint"]["robust"]["value"], warnings
+            ),
+        )
