@@ -91,4 +91,4 @@ def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> A
     if count <= batch_size:
         return function(tree)
     results = lax.map(function, in_batches(tree, even_batch_size(count, batch_size)))
-    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:])[:count], results)
+    return jax.tree.map(lambda y: lax.collapse(y, 0, 2)[:count], results)
