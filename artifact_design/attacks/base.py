@@ -26,6 +26,11 @@ class Example(NamedTuple):
     mask: Any = None
 
 
+def drawn(distribution: Callable[..., Array], example: Example, **limits: float) -> Image:
+    """Noise of the image's shape. Drawn flat, as a CPU cannot vectorise over three channels."""
+    return distribution(example.key, (example.image.size,), **limits).reshape(example.image.shape)
+
+
 class Answer(NamedTuple):
     """The classifier's output at the point asked about, and the attack's loss and its gradient."""
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, Image
+from artifact_design.attacks.base import Example, Image, drawn
 from patch3d.core.pytree import pytree
 
 
@@ -21,7 +21,7 @@ class Linf:
         return jnp.sign(gradient)
 
     def random_point(self, example: Example) -> Image:
-        noise = jax.random.uniform(example.key, example.image.shape, minval=-1)
+        noise = drawn(jax.random.uniform, example, minval=-1)
         return self.project(example.image + self.epsilon * noise / self.size(noise), example)
 
     def project(self, point: Image, example: Example) -> Image:
@@ -43,7 +43,7 @@ class L2:
         return scaled / jnp.maximum(self.size(scaled), 1e-12)
 
     def random_point(self, example: Example) -> Image:
-        noise = jax.random.normal(example.key, example.image.shape)
+        noise = drawn(jax.random.normal, example)
         return self.project(example.image + self.epsilon * self.direction(noise), example)
 
     def project(self, point: Image, example: Example) -> Image:

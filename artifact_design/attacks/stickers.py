@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Answer, Example, Image, Loss
+from artifact_design.attacks.base import Answer, Example, Image, Loss, drawn
 from artifact_design.attacks.pgd import PGD, PGDState
 from patch3d.core.pytree import pytree, static
 from patch3d.printing import non_printability
@@ -23,9 +23,7 @@ class Stickers:
     def random_point(self, example: Example) -> Image:
         if self.start_grey:
             return self.project(jnp.full_like(example.image, GREY), example)
-        return self.project(
-            example.image + jax.random.uniform(example.key, example.image.shape), example
-        )
+        return self.project(example.image + drawn(jax.random.uniform, example), example)
 
     def direction(self, gradient: Image) -> Image:
         return jnp.sign(gradient)

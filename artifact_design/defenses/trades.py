@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, Image
+from artifact_design.attacks.base import Example, Image, drawn
 from artifact_design.attacks.norms import Norm
 from artifact_design.defenses import schedules
 from artifact_design.defenses.base import Batch, passes, victim
@@ -63,7 +63,7 @@ class _FromNearby:
     ball: Norm
 
     def random_point(self, example: Example) -> Image:
-        return example.image + 0.001 * jax.random.normal(example.key, example.image.shape)
+        return example.image + 0.001 * drawn(jax.random.normal, example)
 
     def direction(self, gradient: Image) -> Image:
         return self.ball.direction(gradient)
