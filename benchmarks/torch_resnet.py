@@ -45,7 +45,7 @@ class TorchResNet:
 
     def __call__(self, images: Tensor) -> Tensor:
         x = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
-        x = F.max_pool2d(self.conv(x, "conv1", 2).relu_(), 3, 2, 1)
+        x = F.max_pool2d(self.conv(x, "conv1", 2), 3, 2, 1).relu_()
         for name in sorted({name[:8] for name in self.convs if name.startswith("layer")}):
             stride = 2 if name.endswith(".0") and name != "layer1.0" else 1
             if f"{name}.conv3" in self.convs:

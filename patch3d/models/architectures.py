@@ -73,7 +73,8 @@ def resnet(
 ) -> T:
     """ResNet v1.5 (He et al., 2016) with the ImageNet stem."""
     channels = 64
-    x = layers.max_pool(layers.relu(layers.conv(x, "conv1", "bn1", channels, 7, 2)), 3, 2)
+    # Pooling before the rectifier gives the same, and leaves it a quarter of the values.
+    x = layers.relu(layers.max_pool(layers.conv(x, "conv1", "bn1", channels, 7, 2), 3, 2))
     for stage, depth in enumerate(depths):
         for block in range(depth):
             name, features = f"layer{stage + 1}.{block}", width * 2**stage

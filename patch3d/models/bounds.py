@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import Folded, Weights
+from patch3d.models.maps import flattened
 from patch3d.models.network import FoldedModel
 
 
@@ -51,7 +52,7 @@ class Bounds:
         return self._affine(partial(depthwise, stride=stride, padding=size // 2), x, name)
 
     def dense(self, x: Box, name: str, features: int) -> Box:
-        flat = Box(*(part.reshape(len(part), -1) for part in x[:2]))
+        flat = Box(*(flattened(part) for part in (x.centre, x.radius)))
         kernel, _ = self.weights[name]
         box = self._affine(jnp.matmul, flat, name)
         return box._replace(made_from=(flat.widened(len(kernel)), kernel))
@@ -81,8 +82,7 @@ def worst_logits(
 
     The last layer is bounded together with that difference, which is tighter.
     """
-    normalize = model.spec.inputs.normalize
-    box = Box(images, epsilon).through(lambda ends: normalize(ends.clip(0, 1)))
+    box = Box(images, epsilon).through(lambda ends: model.spec.maps(ends.clip(0, 1)))
     logits: Any = model.spec.run(Bounds(model.weights), box)
     radius, kernel = logits.made_from
     spread = (radius[:, :, None] * jnp.abs(kernel - kernel.T[labels][:, :, None])).sum(1)

@@ -15,16 +15,17 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from patch3d.models.maps import Kernel, Maps, output_size, pad_to
-from patch3d.models.winograd import winograd
+from patch3d.models.winograd import Axis, axes, transformed, winograd
 
-_TILES = (3, 4)  # Winograd's output tiles; larger ones lose too much float32 precision.
-_MIN_TILES = 64  # With fewer, transforming the kernel costs more than it saves.
 _WIDE = 64  # From this many channels, one tap is a large enough matrix product.
+# The choice of method counts multiplications. Measured in those are the other costs:
+_PACKING = 20  # Of reading one weight for a matrix product.
+_PASS = 12  # Of reading or writing one value of a map.
 
 
 @partial(jax.jit, static_argnames=("stride", "padding"))
 def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    """Cross-correlates channels-last maps, zero-padded equally on every side."""
+    """Cross-correlates maps, zero-padded equally on every side."""
     return lax.platform_dependent(
         x,
         kernel,
@@ -33,7 +34,7 @@ def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
             lax.conv_general_dilated,
             window_strides=(stride, stride),
             padding=[(padding, padding)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            dimension_numbers=("HWNC", "HWIO", "HWNC"),
         ),
     )
 
@@ -42,7 +43,7 @@ def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
 def depthwise(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """As `conv`, with one filter for each channel: shifted sums, which fuse on every device."""
     size = kernel.shape[0]
-    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[1:3])
+    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
     taps = _taps(x, size, stride, padding, rows, cols)
     return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(size**2, -1)))
 
@@ -51,28 +52,47 @@ def _taps(x: Maps, size: int, stride: int, padding: int, rows: int, cols: int) -
     """What each tap of a kernel reads, in row-major order."""
     x = pad_to(x, padding, (rows - 1) * stride + size, (cols - 1) * stride + size)
     return [
-        x[:, i : i + (rows - 1) * stride + 1 : stride, j : j + (cols - 1) * stride + 1 : stride]
+        x[i : i + (rows - 1) * stride + 1 : stride, j : j + (cols - 1) * stride + 1 : stride]
         for i, j in itertools.product(range(size), repeat=2)
     ]
 
 
 def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     size, _, channels, _ = kernel.shape
-    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[1:3])
+    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
     if size == 1 and padding == 0:
-        return _dot(x[:, ::stride, ::stride], kernel[0, 0])
+        return _dot(x[::stride, ::stride], kernel[0, 0])
     if channels < _WIDE:
         return _unfolded(x, kernel, stride, padding, rows, cols)
-    if (size, stride) == (3, 1):
-
-        def tiles(tile: int) -> int:
-            return math.ceil(rows / tile) * math.ceil(cols / tile)
-
-        products, tile = min((tiles(tile) * (tile + 2) ** 2, tile) for tile in _TILES)
-        direct = (3 * rows - 2 * padding) * (3 * cols - 2 * padding)
-        if len(x) * tiles(tile) >= _MIN_TILES and products < 0.6 * direct:
-            return _by_winograd(x, kernel, padding, tile)
+    if plan := _plan(x.shape, kernel.shape, stride, padding):
+        return winograd(x, transformed(kernel, *plan), *plan)
     return _tap_by_tap(x, kernel, stride, padding, rows, cols)
+
+
+def _plan(
+    shape: tuple[int, ...], kernel: tuple[int, ...], stride: int, padding: int
+) -> tuple[Axis, Axis] | None:
+    """The cheapest way to use Winograd's method, if it beats one product for each tap."""
+    (height, width, n, channels), (size, _, _, features) = shape, kernel
+
+    def cost(plan: tuple[Axis, Axis]) -> float:
+        down, across = plan
+        rows, cols = (axis.points * axis.tiles for axis in plan)
+        products = (rows * cols * n + _PACKING * down.points * across.points) * channels * features
+        into = rows * width * (height + 2 * _PASS) + rows * cols * (width + 2 * _PASS)
+        back = rows * cols * (down.outputs + 2 * _PASS) + down.outputs * cols * (
+            across.outputs + 2 * _PASS
+        )
+        return products + n * (channels * into + features * back)
+
+    best = min(
+        itertools.product(*(axes(side, size, stride, padding) for side in shape[:2])), key=cost
+    )
+    taps = n * math.prod(size * axis.outputs - padding * (3 - stride) for axis in best)
+    direct = (taps + _PACKING * size**2) * channels * features + 2 * _PASS * taps * (
+        channels + features
+    )
+    return best if cost(best) < direct else None
 
 
 def _dot(x: Maps, matrix: Float[Array, "c o"]) -> Maps:
@@ -80,9 +100,9 @@ def _dot(x: Maps, matrix: Float[Array, "c o"]) -> Maps:
 
 
 def _space_to_depth(x: Maps, block: int) -> Maps:
-    n, h, w, _ = x.shape
-    x = x.reshape(n, h // block, block, w // block, -1)
-    return x.swapaxes(2, 3).reshape(n, h // block, w // block, -1)
+    h, w, n, _ = x.shape
+    x = x.reshape(h // block, block, w // block, block, n, -1)
+    return x.transpose(0, 2, 4, 1, 3, 5).reshape(h // block, w // block, n, -1)
 
 
 def _unfolded(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: int) -> Maps:
@@ -93,7 +113,9 @@ def _unfolded(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, col
         size = math.ceil(size / stride)
         x = pad_to(x, padding, (rows + size - 1) * stride, (cols + size - 1) * stride)
         x = _space_to_depth(x, stride)
-        flat = kernel.reshape(1, *kernel.shape[:2], -1)
+        # The identity keeps XLA from fusing the taps' gradient into a loop over three channels.
+        x = _dot(x, jnp.eye(x.shape[-1], dtype=x.dtype))
+        flat = kernel.reshape(*kernel.shape[:2], 1, -1)
         flat = _space_to_depth(pad_to(flat, 0, size * stride, size * stride), stride)
         kernel, stride, padding = flat.reshape(size, size, -1, kernel.shape[-1]), 1, 0
     taps = _taps(x, size, stride, padding, rows, cols)
@@ -115,25 +137,8 @@ def _tap_by_tap(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, c
         return spans
 
     terms = (
-        jnp.pad(_dot(x[:, down, across], kernel[i, j]), [(0, 0), row_pad, col_pad, (0, 0)])
-        for i, down, row_pad in reach(x.shape[1], rows)
-        for j, across, col_pad in reach(x.shape[2], cols)
+        jnp.pad(_dot(x[down, across], kernel[i, j]), [row_pad, col_pad, (0, 0), (0, 0)])
+        for i, down, row_pad in reach(x.shape[0], rows)
+        for j, across, col_pad in reach(x.shape[1], cols)
     )
     return reduce(jnp.add, terms)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _by_winograd(x: Maps, kernel: Kernel, padding: int, tile: int) -> Maps:
-    return winograd(x, kernel, padding, tile)
-
-
-def _winograd_backward(
-    padding: int, tile: int, inputs: tuple[Maps, Kernel], dy: Maps
-) -> tuple[Maps, Kernel]:
-    """The input gradient is a convolution too; transposing the tiling would be far slower."""
-    x, kernel = inputs
-    _, pullback = jax.vjp(lambda k: _tap_by_tap(x, k, 1, padding, *dy.shape[1:3]), kernel)
-    return winograd(dy, kernel, 2 - padding, tile, transposed=True), pullback(dy)[0]
-
-
-_by_winograd.defvjp(lambda x, k, *shape: (winograd(x, k, *shape), (x, k)), _winograd_backward)

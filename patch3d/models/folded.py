@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from patch3d.models.architectures import Architecture
 from patch3d.models.conv import conv, depthwise
+from patch3d.models.maps import flattened
 from patch3d.models.pool import max_pool
 
 NORM_EPSILON = 1e-5
@@ -48,11 +49,11 @@ class Folded:
         return max_pool(x, size, stride, (size - 1) // 2)
 
     def average(self, x: Array) -> Array:
-        return x.mean((1, 2))
+        return x.mean((0, 1))
 
     def dense(self, x: Array, name: str, features: int) -> Array:
         kernel, bias = self.weights[name]
-        return x.reshape(len(x), -1) @ kernel + bias
+        return flattened(x) @ kernel + bias
 
 
 class _Folder:

@@ -1,11 +1,24 @@
-"""Shapes and padding of channels-last feature maps."""
+"""Feature maps, whose axes are rows, columns, images and channels.
+
+With the positions outermost, each holds one contiguous matrix. Slicing and padding then
+move whole blocks, and a linear map of the positions is a plain matrix product.
+"""
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-Maps = Float[Array, "_n _h _w _c"]
+Maps = Float[Array, "_h _w _n _c"]
 Kernel = Float[Array, "_k _k _c _o"]
+
+
+def to_maps(images: Float[Array, "n h w c"]) -> Maps:
+    return jnp.moveaxis(images, 0, 2)
+
+
+def flattened(x: Array) -> Float[Array, "n features"]:
+    """One row for each image, with its channels innermost."""
+    return jnp.moveaxis(x, -2, 0).reshape(x.shape[-2], -1)
 
 
 def output_size(length: int, size: int, stride: int, padding: int) -> int:
@@ -14,5 +27,5 @@ def output_size(length: int, size: int, stride: int, padding: int) -> int:
 
 def pad_to(x: Maps, before: int, rows: int, cols: int, fill: float = 0.0) -> Maps:
     """Pads the top and left by `before`, then pads or trims the far sides to the given size."""
-    pads = [(before, rows - x.shape[1] - before, 0), (before, cols - x.shape[2] - before, 0)]
-    return lax.pad(x, jnp.array(fill, x.dtype), [(0, 0, 0), *pads, (0, 0, 0)])
+    pads = [(before, rows - x.shape[0] - before, 0), (before, cols - x.shape[1] - before, 0)]
+    return lax.pad(x, jnp.array(fill, x.dtype), [*pads, (0, 0, 0), (0, 0, 0)])

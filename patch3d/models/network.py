@@ -14,6 +14,7 @@ from patch3d.core.windows import paste
 from patch3d.models.architectures import ARCHITECTURES, Layers
 from patch3d.models.description import Inputs
 from patch3d.models.folded import Folded, Variables, Weights, fold
+from patch3d.models.maps import Maps, to_maps
 from patch3d.models.windowed import Recording, Window, Windowed
 
 
@@ -31,6 +32,10 @@ class ModelSpec:
                 f"choose one of {', '.join(ARCHITECTURES)}"
             )
 
+    def maps(self, images: Float[Array, "n h w 3"]) -> Maps:
+        """The first layer's input."""
+        return to_maps(self.inputs.normalize(images))
+
     def run(self, layers: Layers, normalized: Any) -> Array:
         """The architecture's logits under the given layer operations."""
         return ARCHITECTURES[self.architecture](layers, normalized, len(self.inputs.class_names))
@@ -44,7 +49,7 @@ class FoldedModel:
     spec: ModelSpec = static()
 
     def __call__(self, images: Array) -> Array:
-        return self.spec.run(Folded(self.weights), self.spec.inputs.normalize(images))
+        return self.spec.run(Folded(self.weights), self.spec.maps(images))
 
 
 @pytree
@@ -79,14 +84,12 @@ class Network(Classifier):
 
     def _windowed(self, images: Array, replay: bool) -> WindowLogits:
         model = self.model
-        recording, normalized = Recording(model.weights), model.spec.inputs.normalize(images)
+        recording, normalized = Recording(model.weights), model.spec.maps(images)
         model.spec.run(recording, normalized)
 
         def logits(windows: Array, offsets: Array, sources: Array) -> Array:
             layers = Windowed(model.weights, recording.maps, sources, replay)
-            return model.spec.run(
-                layers, Window(model.spec.inputs.normalize(windows), offsets, normalized)
-            )
+            return model.spec.run(layers, Window(model.spec.maps(windows), offsets, normalized))
 
         return logits
 

@@ -22,8 +22,8 @@ def max_pool(x: Maps, size: int, stride: int, padding: int) -> Maps:
 
 
 def _pool(x: Maps, size: int, stride: int, padding: int) -> Maps:
-    pads = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
-    return lax.reduce_window(x, -np.inf, lax.max, (1, size, size, 1), (1, stride, stride, 1), pads)
+    pads = [(padding, padding), (padding, padding), (0, 0), (0, 0)]
+    return lax.reduce_window(x, -np.inf, lax.max, (size, size, 1, 1), (stride, stride, 1, 1), pads)
 
 
 _pool_cpu = jax.custom_jvp(_pool, nondiff_argnums=(1, 2, 3))
@@ -36,13 +36,13 @@ def _pool_jvp(
     """Reads each tangent at its winner's index."""
     (x,), (tangent,) = primals, tangents
     y = _pool(x, size, stride, padding)
-    _, rows, cols, channels = y.shape
+    rows, cols, images, channels = y.shape
     padded = pad_to(x, padding, (rows - 1) * stride + size, (cols - 1) * stride + size, -np.inf)
     shift = jnp.zeros(y.shape, jnp.int32)
     for i, j in reversed(list(itertools.product(range(size), repeat=2))):
-        tap = padded[:, i::stride, j::stride][:, :rows, :cols]
-        shift = jnp.where(tap == y, (i - padding) * x.shape[2] + j - padding, shift)
-    image, row, col, channel = (lax.broadcasted_iota(jnp.int32, y.shape, a) for a in range(4))
-    centre = (image * x.shape[1] + row * stride) * x.shape[2] + col * stride
-    winner = (centre + shift) * channels + channel
+        tap = padded[i::stride, j::stride][:rows, :cols]
+        shift = jnp.where(tap == y, (i - padding) * x.shape[1] + j - padding, shift)
+    row, col, image, channel = (lax.broadcasted_iota(jnp.int32, y.shape, a) for a in range(4))
+    centre = row * stride * x.shape[1] + col * stride
+    winner = ((centre + shift) * images + image) * channels + channel
     return y, tangent.ravel().at[winner].get(mode="promise_in_bounds", wrap_negative_indices=False)

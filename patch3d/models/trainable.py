@@ -9,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import NORM_EPSILON, Folded, Variables
+from patch3d.models.maps import flattened
 from patch3d.models.network import ModelSpec
 
 _MOMENTUM = 0.9
@@ -51,7 +52,7 @@ class _Trainable(Folded):
         )
 
     def dense(self, x: Array, name: str, features: int) -> Array:
-        return nn.Dense(features, name=name)(x.reshape(len(x), -1))
+        return nn.Dense(features, name=name)(flattened(x))
 
 
 class Trainable(nn.Module):
@@ -61,7 +62,7 @@ class Trainable(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: bool) -> Array:
-        return self.spec.run(_Trainable(training), self.spec.inputs.normalize(images))
+        return self.spec.run(_Trainable(training), self.spec.maps(images))
 
 
 def batch_statistics(

@@ -6,15 +6,16 @@ and go dense once the window fills the map.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from patch3d.core.windows import crop, paste
 from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import Folded, Weights
+from patch3d.models.maps import Maps
 from patch3d.models.pool import max_pool
 
 
@@ -48,13 +49,55 @@ class Recording(Folded):
 class Window(NamedTuple):
     """Feature maps that equal `recorded` except for `values` at `offsets` (row, column)."""
 
-    values: Float[Array, "n wh ww c"]
+    values: Float[Array, "wh ww n c"]
     offsets: Int[Array, "n 2"]
-    recorded: Float[Array, "m h w c"]
+    recorded: Float[Array, "h w m c"]
 
     @property
     def fills_map(self) -> bool:
-        return self.values.shape[1:3] == self.recorded.shape[1:3]
+        return self.values.shape[:2] == self.recorded.shape[:2]
+
+
+def _cut(
+    maps: Maps, sources: Int[Array, " n"], starts: Int[Array, "n 2"], shape: tuple[int, ...]
+) -> tuple[Maps, Array]:
+    """Windows of `shape` at `starts` in the images `sources`, and which positions lie inside."""
+    height, width, images, channels = maps.shape
+    rows = jnp.arange(shape[0])[:, None, None] + starts[:, 0]
+    cols = jnp.arange(shape[1])[:, None] + starts[:, 1]
+    inside = (rows >= 0) & (rows < height) & (cols >= 0) & (cols < width)
+    index = jnp.where(inside, (rows * width + cols) * images + sources, 0)
+    found = (
+        maps.reshape(-1, channels)
+        .at[index]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+    return found, inside[..., None]
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _over(behind: Maps, values: Maps, starts: Int[Array, "n 2"], shape: tuple[int, ...]) -> Maps:
+    """The part of `values` at `starts`, with the constant `behind` where that leaves them."""
+
+    def merged() -> Maps:
+        found, inside = _cut(values, jnp.arange(len(starts)), starts, behind.shape[:2])
+        return jnp.where(inside, found, behind)
+
+    # Fused with the next reshape, the loop would not vectorise. A branch keeps it apart.
+    return jax.lax.platform_dependent(
+        cpu=lambda: jax.lax.cond(starts[0, 0] > -(2**30), merged, lambda: behind), default=merged
+    )
+
+
+# The gradient is the opposite shift. Left to itself, it would be a slow scatter.
+_over.defvjp(
+    lambda behind, values, starts, shape: (_over(behind, values, starts, shape), starts),
+    lambda shape, starts, dy: (
+        None,
+        _over(jnp.zeros(shape, dy.dtype), dy, -starts, dy.shape),
+        None,
+    ),
+)
 
 
 @jax.custom_jvp
@@ -109,36 +152,35 @@ class Windowed:
 
     def add(self, x: Window, y: Window) -> Window:
         # The branch sees at least what its shortcut sees, so every change lies in its window.
-        shortcut = self._region(y, x.offsets, x.values.shape[1:3])
+        shortcut = self._whole(y) if x.fills_map else self._region(y, x.offsets, x.values.shape[:2])
         return self._window(x.values + shortcut, x.offsets, next(self.maps))
 
     def average(self, x: Window) -> Array:
-        return self._whole(x).mean((1, 2))
+        return self._whole(x).mean((0, 1))
 
     def dense(self, x: Window | Array, name: str, features: int) -> Array:
         maps = self._whole(x) if isinstance(x, Window) else x
         return Folded(self.weights).dense(maps, name, features)
 
     def _whole(self, x: Window) -> Array:
-        return self._region(x, jnp.zeros_like(x.offsets), x.recorded.shape[1:3])
+        if x.fills_map:
+            return x.values
+        return self._region(x, jnp.zeros_like(x.offsets), x.recorded.shape[:2])
 
     def _window(self, values: Array, offsets: Array, recorded: Array) -> Window:
         window = Window(values, offsets, recorded)
         if not self.replay:
             return window
         if not window.fills_map:
-            recorded = crop(recorded, self.sources, offsets, values.shape[1:3])
+            recorded = _cut(recorded, self.sources, offsets, values.shape[:2])[0]
         return window._replace(values=_known(recorded, values))
 
-    def _region(
-        self, x: Window, starts: Array, shape: tuple[int, ...], pad: int = 0, fill: float = 0.0
-    ) -> Array:
-        """Cuts `shape` at `starts` out of the edited maps, padded by `pad` with `fill`."""
-        if x.fills_map and pad == 0 and shape == x.values.shape[1:3]:
-            return x.values
-        pads = [(0, 0), (pad, pad), (pad, pad), (0, 0)]
-        around = crop(jnp.pad(x.recorded, pads, constant_values=fill), self.sources, starts, shape)
-        return paste(around, x.values, x.offsets + pad - starts)
+    def _region(self, x: Window, starts: Array, shape: tuple[int, ...], fill: float = 0.0) -> Array:
+        """Cuts `shape` at `starts` out of the edited maps, with `fill` beyond their edges."""
+        recorded, inside = _cut(x.recorded, self.sources, starts, shape)
+        return _over(
+            jnp.where(inside, recorded, fill), x.values, starts - x.offsets, x.values.shape
+        )
 
     def _slide(
         self, x: Window, size: int, stride: int, fill: float, apply: Callable[[Array, int], Array]
@@ -147,19 +189,15 @@ class Windowed:
         recorded, pad = next(self.maps), (size - 1) // 2
         if size == stride == 1:
             return self._window(apply(x.values, 0), x.offsets, recorded)
-        full = recorded.shape[1:3]
+        full = recorded.shape[:2]
         shape = tuple(
             min((length + size - 2) // stride + 1, limit)
-            for length, limit in zip(x.values.shape[1:3], full, strict=True)
+            for length, limit in zip(x.values.shape[:2], full, strict=True)
         )
         if shape == full:
             return self._window(apply(self._whole(x), pad), jnp.zeros_like(x.offsets), recorded)
         first = -((size - 1 - pad - x.offsets) // stride)
         offsets = jnp.clip(first, 0, jnp.array(full) - jnp.array(shape))
-        # A stride can step over the window's first or last line; the margin makes room for them.
-        margin = stride - 1
-        rows, cols = ((length - 1) * stride + size + margin for length in shape)
-        inputs = self._region(
-            x, offsets * stride, (rows + margin, cols + margin), pad + margin, fill
-        )
-        return self._window(apply(inputs[:, margin:rows, margin:cols], 0), offsets, recorded)
+        reads = tuple((length - 1) * stride + size for length in shape)
+        inputs = self._region(x, offsets * stride - pad, reads, fill)
+        return self._window(apply(inputs, 0), offsets, recorded)

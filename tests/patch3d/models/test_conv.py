@@ -1,3 +1,6 @@
+import itertools
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -5,6 +8,7 @@ from jax import lax
 
 from patch3d.models.conv import conv
 from patch3d.models.pool import max_pool
+from patch3d.models.winograd import _matrices, axes, transformed, winograd
 
 
 def assert_same_with_gradients(ours, oracle, *inputs):
@@ -20,40 +24,61 @@ def assert_same_with_gradients(ours, oracle, *inputs):
         np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
 
 
+def xla_conv(stride, padding, x, kernel):
+    layout, pads = ("HWNC", "HWIO", "HWNC"), [(padding, padding)] * 2
+    return lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=layout)
+
+
 @pytest.mark.parametrize(
     ("shape", "size", "stride", "padding"),
     [
-        ((2, 9, 8, 5), 1, 2, 0),
-        ((2, 17, 20, 3), 7, 2, 3),  # a stem
-        ((2, 18, 15, 3), 5, 2, 0),
-        ((2, 9, 10, 8), 3, 2, 1),  # narrow
-        ((2, 5, 6, 64), 3, 2, 1),  # wide
-        ((2, 1, 2, 64), 3, 1, 1),  # taps that read only padding
-        ((8, 11, 12, 64), 3, 1, 1),  # Winograd, tiles of 4
-        ((16, 8, 7, 64), 3, 1, 0),  # Winograd, tiles of 3
+        ((9, 8, 2, 5), 1, 2, 0),
+        ((17, 20, 2, 3), 7, 2, 3),  # a stem
+        ((18, 15, 2, 3), 5, 2, 0),
+        ((9, 10, 2, 8), 3, 2, 1),  # narrow
+        ((5, 6, 2, 64), 3, 2, 1),  # wide
+        ((1, 2, 2, 64), 3, 1, 1),  # taps that read only padding
+        ((11, 12, 8, 64), 3, 1, 1),
+        ((8, 7, 16, 64), 3, 1, 0),
     ],
 )
 def test_convolution_and_both_gradients_match_xla(shape, size, stride, padding):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(shape, np.float32)
     kernel = rng.standard_normal((size, size, shape[-1], 6), np.float32)
+    oracle = partial(xla_conv, stride, padding)
+    assert_same_with_gradients(lambda x, k: conv(x, k, stride, padding), oracle, x, kernel)
 
-    def xla(x, kernel):
-        layout = ("NHWC", "HWIO", "NHWC")
-        pads = [(padding, padding)] * 2
-        return lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=layout)
 
-    assert_same_with_gradients(lambda x, k: conv(x, k, stride, padding), xla, x, kernel)
+def test_every_winograd_scheme_is_the_convolution():
+    for length, size, stride, padding in itertools.product(range(1, 20), (3, 5), (1, 2), (0, 1, 2)):
+        for axis in axes(length, size, stride, padding) if length + 2 * padding >= size else ():
+            inputs, taps, outputs = _matrices(axis)
+            tensor = np.einsum("pi,pj,pl->ijl", outputs, taps.repeat(axis.tiles, 0), inputs)
+            i, j, read = np.indices(tensor.shape)
+            np.testing.assert_allclose(tensor, read == i * stride + j - padding, atol=1e-12)
+
+
+@pytest.mark.parametrize(("shape", "stride"), [((12, 6), 1), ((2, 3), 1), ((13, 16), 2)])
+def test_winograds_largest_tiles_keep_float32_precision(shape, stride):
+    rng, plan = np.random.default_rng(0), [axes(length, 3, stride, 1)[-1] for length in shape]
+    x, kernel = (rng.standard_normal(s, np.float32) for s in [(*shape, 1, 16), (3, 3, 16, 9)])
+    assert_same_with_gradients(
+        lambda x, k: winograd(x, transformed(k, *plan), *plan),
+        partial(xla_conv, stride, 1),
+        x,
+        kernel,
+    )
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (3, 2, 0), (2, 2, 0)])
 def test_max_pool_matches_xla_even_on_ties(size, stride, padding):
-    x = np.random.default_rng(0).integers(-3, 2, (2, 9, 8, 4)).astype(np.float32)
+    x = np.random.default_rng(0).integers(-3, 2, (9, 8, 2, 4)).astype(np.float32)
 
     def xla(x):
-        pads = [(0, 0), (padding, padding), (padding, padding), (0, 0)]
+        pads = [(padding, padding), (padding, padding), (0, 0), (0, 0)]
         return lax.reduce_window(
-            x, -np.inf, lax.max, (1, size, size, 1), (1, stride, stride, 1), pads
+            x, -np.inf, lax.max, (size, size, 1, 1), (stride, stride, 1, 1), pads
         )
 
     assert_same_with_gradients(lambda x: max_pool(x, size, stride, padding), xla, x)
@@ -62,7 +87,7 @@ def test_max_pool_matches_xla_even_on_ties(size, stride, padding):
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_accelerators_get_the_native_convolution_and_its_gradient(platform):
     gradient = jax.jit(jax.grad(lambda x, k: (conv(x, k, 1, 1) ** 2).sum(), (0, 1)))
-    traced = gradient.trace(np.ones((8, 12, 12, 64), "f"), np.ones((3, 3, 64, 8), "f"))
+    traced = gradient.trace(np.ones((12, 12, 8, 64), "f"), np.ones((3, 3, 64, 8), "f"))
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert program.count("stablehlo.convolution") == 3
     assert "dot_general" not in program

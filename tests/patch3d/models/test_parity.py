@@ -43,13 +43,17 @@ class Decisions(Recording):
         self.seen.append(x)
         return super().relu(x)
 
+    def max_pool(self, x, *shape):
+        self.seen.append(x)
+        return super().max_pool(x, *shape)
+
 
 @jax.jit
 def by_jax(network, images):
     def loss(images):
-        model = network.forward.args[0]
+        model = network.model
         layers = Decisions(model.weights)
-        logits = model.spec.run(layers, model.spec.inputs.normalize(images))
+        logits = model.spec.run(layers, model.spec.maps(images))
         return jax.nn.log_softmax(logits)[:, 1].sum(), (logits, layers.seen)
 
     return jax.grad(loss, has_aux=True)(images)
@@ -59,14 +63,14 @@ def assert_parity(file, images, monkeypatch):
     """A network's gradient jumps where a rectifier or a pooling switches, and float32 rounding
     switches a few, also between PyTorch's own float32 and float64. So the gradient is compared
     in float32 with PyTorch held to our switches, and in float64 with nothing held."""
-    spec = patch3d.load_classifier(file).forward.args[0].spec
+    spec = patch3d.load_classifier(file).model.spec
     variables = to_variables(read_tensors(Path(file)), spec, file)
     network, oracle = Network.from_variables(spec, variables), TorchResNet(file, folded=False)
     errors = {"logits": worst_error(network(images), by_torch(oracle, images)[0])}
 
     gradient, (_, seen) = by_jax(network, images)
-    seen = [torch.tensor(np.array(x)).permute(0, 3, 1, 2) for x in seen]
-    _, winners = torch.nn.functional.max_pool2d(seen[0].relu(), 3, 2, 1, return_indices=True)
+    seen = [torch.tensor(np.array(x)).permute(2, 3, 0, 1) for x in seen]
+    _, winners = torch.nn.functional.max_pool2d(seen.pop(0), 3, 2, 1, return_indices=True)
     with monkeypatch.context() as held:
         held.setattr(torch.Tensor, "relu_", lambda x: x * (seen.pop(0) > 0))
         held.setattr(
