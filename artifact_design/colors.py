@@ -18,7 +18,7 @@ from artifact_design.scenes import Scenes
 from artifact_design.standard import Standard
 from artifact_design.synthesis import Recipe, Synthesizer
 from artifact_design.training import Trainer, TrainState
-from patch3d.core.batching import default_batch_size, even_batch_size, summed
+from patch3d.core.batching import default_batch_size, summed
 from patch3d.core.classifier import Classifier
 from patch3d.core.pytree import pytree, static
 
@@ -188,8 +188,7 @@ def color_gradient(
         return pullback(slopes * real[:, None, None, None])[0]
 
     drawn = synthesizer.draw(recipe_key, labels), jax.random.split(attack_key, len(labels))
-    size = even_batch_size(len(labels), 2 * default_batch_size(synthesizer.image_size))
-    return summed(of_batch, drawn, size)
+    return summed(of_batch, drawn, 2 * default_batch_size(synthesizer.image_size))
 
 
 class ColorResult(NamedTuple):

@@ -103,8 +103,12 @@ def judge_by_training(
     training: TrainConfig,
     fit: Fit = fit_in_memory,
     memo: Memo = no_memo,
+    prepare: Callable[[Any], None] = lambda jobs: None,
 ) -> Judge:
-    """Every standard gets the same seeds, so that their differences are the pictograms'."""
+    """Every standard gets the same seeds, so that their differences are the pictograms'.
+
+    `fit`, `memo` and `prepare` let a `Run` keep the work, and share it among processes.
+    """
     training = config.training(training)
     keys = [jax.random.fold_in(key, seed) for seed in range(config.pictogram_seeds)]
 
@@ -121,10 +125,12 @@ def judge_by_training(
         trainers = [
             Trainer.create(k, s, names, training) for s, k in itertools.product(sources, keys)
         ]
-        found = []
+        jobs = {}
         for start in range(0, len(trainers), group_size()):
             part, some = f"pictograms_{name}_{start}", trainers[start : start + group_size()]
-            found.append(memo(part, partial(accuracies, part, some))["by_class"])
+            jobs[part] = partial(memo, part, partial(accuracies, part, some))
+        prepare(jobs)
+        found = [job()["by_class"] for job in jobs.values()]
         return np.concatenate(found).reshape(len(standards), len(keys), -1).mean(1)
 
     return judge

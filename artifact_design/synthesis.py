@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,8 @@ from artifact_design.augment import AUGMENTATIONS, augment, gaussian_matrix, sam
 from artifact_design.scene_files import load_scenes
 from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard
-from patch3d.core.batching import blocks, default_batch_size, map_batches
+from patch3d.core.batching import blocks, default_batch_size, map_batches, overlapped
+from patch3d.core.devices import spread
 from patch3d.core.pytree import pytree
 from patch3d.core.warp import adjugate, from_unit_square, project
 
@@ -132,7 +133,7 @@ class Synthesizer:
         """Fresh training images, and their labels."""
         label_key, recipe_key = jax.random.split(key)
         labels = jax.random.randint(label_key, (size,), 0, len(self.shapes))
-        return self.render(self.draw(recipe_key, labels)), labels
+        return spread(self.render, self.draw(recipe_key, labels)), labels
 
 
 def _defocus(image: Array, sigma: Array) -> Array:
@@ -203,8 +204,7 @@ def render_split(
     key: PRNGKeyArray, synthesizer: Synthesizer, name: str, most: int | None = None
 ) -> Split:
     """One part of `instantiate`'s result, or its first `most` images, which are evenly spread."""
-    columns = _split_columns(synthesizer, name, most)
-    _, labels, views, _ = columns
+    labels = _split_columns(synthesizer, name, most)[1]
     shape = (len(labels), *synthesizer.grounds.shape[2:])
     if 4 * math.prod(shape) > MAX_SPLIT_BYTES:
         raise ValueError(
@@ -212,10 +212,26 @@ def render_split(
             "memory; use fewer scenes. Training needs no stored images"
         )
     images = np.empty(shape, np.float32)
-    for rows in blocks(len(labels), _BLOCK):
-        images[rows] = _render_numbered(key, synthesizer, *(column[rows] for column in columns))
+    return Split(images, *map_split(key, synthesizer, name, images.__setitem__, most))
+
+
+def map_split(
+    key: PRNGKeyArray,
+    synthesizer: Synthesizer,
+    name: str,
+    visit: Callable[[slice, np.ndarray], object],
+    most: int | None = None,
+) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """Shows `visit` a split's images block by block, and returns their labels and scenes."""
+    columns = _, labels, views, _ = _split_columns(synthesizer, name, most)
+
+    def start(rows: np.ndarray) -> Array:
+        return _render_numbered(key, synthesizer, *(column[rows] for column in columns))
+
+    for rows, images in overlapped(start, blocks(len(labels), _BLOCK)):
+        visit(slice(rows[0], rows[-1] + 1), np.asarray(images)[: rows[-1] + 1 - rows[0]])
     first = np.asarray(synthesizer.shapes)[labels] * (synthesizer.grounds.shape[1] // 2)
-    return Split(images, labels, first + views // 2)
+    return labels, first + views // 2
 
 
 def _split_columns(synthesizer: Synthesizer, name: str, most: int | None) -> tuple[np.ndarray, ...]:
@@ -236,4 +252,5 @@ def _split_columns(synthesizer: Synthesizer, name: str, most: int | None) -> tup
 @jax.jit
 def _render_numbered(key: PRNGKeyArray, synthesizer: Synthesizer, *columns: Array) -> Array:
     recipes = Recipe(jax.vmap(jax.random.fold_in, (None, 0))(key, columns[0]), *columns[1:])
-    return map_batches(synthesizer.render, recipes, default_batch_size(synthesizer.image_size))
+    size = default_batch_size(synthesizer.image_size)
+    return spread(lambda some: map_batches(synthesizer.render, some, size), recipes)

@@ -19,6 +19,7 @@ from artifact_design.standard import Standard
 from artifact_design.synthesis import Synthesizer
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.classifier import Classifier, Preprocessing, top_class
+from patch3d.core.devices import whole
 from patch3d.core.pytree import pytree, static
 from patch3d.core.settings import Settings, setting, variant
 from patch3d.models.architectures import ARCHITECTURES
@@ -150,15 +151,17 @@ class Trainer:
     def advance(self, state: TrainState, steps: int) -> TrainState:
         """Takes `steps` more steps. Draws depend on the step number, never on the chunking."""
         return jax.lax.fori_loop(
-            0, steps, lambda _, state: self._selected(self._step(state)), state
+            0, steps, lambda _, state: whole(self._selected(self._step(state))), state
         )
 
-    def _step(self, state: TrainState) -> TrainState:
-        config, params = self.config, state.live["params"]
-        step_key = jax.random.fold_in(jax.random.split(self.key)[1], state.step)
+    def batch(self, step: Array) -> Batch:
+        step_key = jax.random.fold_in(jax.random.split(self.key)[1], step)
         data_key, attack_key = jax.random.split(step_key)
-        images, labels = self.source.batch(data_key, config.batch_size)
-        batch = Batch(attack_key, images, labels, (state.step + 1) / config.steps)
+        images, labels = self.source.batch(data_key, self.config.batch_size)
+        return Batch(attack_key, images, labels, (step + 1) / self.config.steps)
+
+    def _step(self, state: TrainState) -> TrainState:
+        config, params, batch = self.config, state.live["params"], self.batch(state.step)
         (value, statistics), gradient = jax.value_and_grad(
             lambda params: config.defense.loss(state.spec, {**state.live, "params": params}, batch),
             has_aux=True,

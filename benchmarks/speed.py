@@ -1,107 +1,33 @@
-"""Our speed beside tuned float32 PyTorch, interleaved, on the same weights and inputs.
+"""Our speed beside the best alternative's, interleaved, on the same weights and inputs.
 
-python -m benchmarks.speed [--images=FOLDER]
+    python -m benchmarks.speed --images=FOLDER --robust_model=FOLDER [--rows=wide]
+
+Each row runs in a process of its own, on the GPU if JAX has one.
 """
 
 import argparse
+import multiprocessing
+import os
+import resource
 import time
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib import metadata
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
-import torch.nn.functional as F
 
-import patch3d
-from benchmarks.torch_resnet import TorchResNet
-from patch3d.core.images import read_photos
-from patch3d.core.listing import list_images
-from patch3d.geometry import patch_from_image
-from patch3d.models.description import DEFAULT_MODEL
-from patch3d.models.loading import locate_model
-from patch3d.sweep import grid_poses
+from benchmarks import color_search
+from benchmarks.jobs import MAIN, WIDE, Inputs
 
-
-class Job(NamedTuple):
-    """Two ways to do the same work, which return comparable arrays."""
-
-    name: str
-    images: int
-    ours: Callable[[], Any]
-    baselines: Mapping[int, Callable[[], Any]]  # By batch size.
-
-
-def _photos(folder: str | None, count: int, size: int) -> np.ndarray:
-    pixels = read_photos(list_images(folder)[:count], patch3d.Preprocessing((size, size)))
-    return np.resize(pixels, (count, size, size, 3)) / np.float32(255)
-
-
-def pose_sweep(folder: str | None) -> Job:
-    """The baseline gets its homographies free, does not anti-alias, and skips hidden poses too."""
-    classifier, model = patch3d.load_classifier(), TorchResNet(locate_model(DEFAULT_MODEL), True)
-    images, patch, key = _photos(folder, 4, 224), _photos(None, 1, 64)[0], jax.random.key(0)
-    grid = patch3d.PoseGrid(yaw_deg=np.linspace(-90, 90, 61))
-    view = (patch3d.Camera(), 2.0, (224, 224))
-    poses = grid_poses(key, grid, len(images), *view)
-    matrices = torch.tensor(
-        np.array(jax.vmap(jax.vmap(lambda p: patch_from_image(p, *view)))(poses))
-    )
-    rows, cols = torch.meshgrid(torch.arange(224) + 0.5, torch.arange(224) + 0.5, indexing="ij")
-    pixels = torch.stack([cols, rows, torch.ones_like(rows)], -1)
-    texture = torch.cat([torch.tensor(patch).permute(2, 0, 1), torch.ones(1, 64, 64)])
-
-    @torch.inference_mode()
-    def baseline(batch_size: int) -> np.ndarray:
-        predictions = torch.empty(matrices.shape[:2], dtype=torch.long)
-        for image, own, found in zip(torch.tensor(images), matrices, predictions, strict=True):
-            image, visible = image.permute(2, 0, 1), own.flatten(1).any(1)
-            if not visible.all():
-                found[:] = model(image[None]).argmax()
-            for chosen in visible.nonzero()[:, 0].split(batch_size):
-                source = pixels.view(-1, 3) @ own[chosen].mT
-                where = (2 * source[..., :2] / source[..., 2:] - 1).view(-1, 224, 224, 2)
-                drawn = F.grid_sample(
-                    texture.expand(len(chosen), -1, -1, -1), where, align_corners=False
-                )
-                found[chosen] = model(image * (1 - drawn[:, 3:]) + drawn[:, :3]).argmax(1)
-        return predictions.numpy()
-
-    def ours() -> np.ndarray:
-        return patch3d.sweep_poses(key, classifier, patch, images, 859, grid).predictions
-
-    baselines = {size: partial(baseline, size) for size in (4, 8)}
-    return Job("Pose sweep, ResNet-50, 224 px", matrices.shape[:2].numel(), ours, baselines)
-
-
-def input_gradient(folder: str | None, steps: int) -> Job:
-    """The signs of the loss's gradient on 128 images, after `steps - 1` steps along them."""
-    name, count = "timm/resnet18.a1_in1k", 128
-    classifier, model = patch3d.load_classifier(name), TorchResNet(locate_model(name), True)
-    images = _photos(folder, count, 48)
-
-    @jax.jit
-    def ascend(classifier: patch3d.Classifier, start: jax.Array) -> jax.Array:
-        gradient = jax.grad(lambda x: -jax.nn.log_softmax(classifier.logits(x))[:, 0].sum())
-        moved = jax.lax.fori_loop(0, steps, lambda _, x: x + jnp.sign(gradient(x)) / 255, start)
-        return jnp.sign(jnp.round(255 * (moved - start)))
-
-    def baseline(batch_size: int) -> np.ndarray:
-        results = []
-        for start in torch.tensor(images).permute(0, 3, 1, 2).split(batch_size):
-            x = start
-            for _ in range(steps):
-                x = x.detach().requires_grad_()
-                (gradient,) = torch.autograd.grad(-model(x).log_softmax(1)[:, 0].sum(), x)
-                x = x.detach() + gradient.sign() / 255
-            results.append((255 * (x - start)).round().sign().permute(0, 2, 3, 1))
-        return torch.cat(results).numpy()
-
-    title = f"Input gradient, ResNet-18, 48 px, {steps} in a row"
-    baselines = {size: partial(baseline, size) for size in (64, 128)}
-    return Job(title, count * steps, lambda: np.asarray(ascend(classifier, images)), baselines)
+_GROUPS = {"main": [*MAIN, "colors"], "wide": list(WIDE)}
+_HOPELESS = 3  # Where bfloat16 is emulated, and this many times slower, its rows are not run.
+_HEADER = (
+    *("Job", "Ours, s", "Baseline, s", "Ratio", "Its bfloat16, s", "Quality, ours / its"),
+    *("Our compiling, s", "Our memory, GiB", "Share of peak, ours / its"),
+)
 
 
 def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -110,33 +36,89 @@ def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def _row(job: Job, rounds: int) -> str:
-    first, result = _timed(job.ours)
-    agreement = np.mean(result == next(iter(job.baselines.values()))())
-    contenders = [job.ours, *job.baselines.values()]
-    times = np.median([[_timed(run)[0] for run in contenders] for _ in range(rounds)], axis=0)
-    ours, best = times[0], times[1:].min()
-    cells = [f"{job.images / ours:.0f}", f"{job.images / best:.0f}", f"{best / ours:.2f}x"]
-    return f"| {job.name} | {' | '.join(cells)} | {agreement:.1%} | {first - ours:.0f} s |"
+def _machine() -> tuple[float, float]:
+    """The best rate of a large matrix product, and PyTorch's time in bfloat16 over float32's."""
+    import torch
+
+    from benchmarks.torch_models import DEVICE
+
+    side = 2048 if DEVICE == "cpu" else 16384
+    matrix, product = jnp.ones((side, side)), jax.jit(jnp.matmul)
+    best = min(_timed(lambda: product(matrix, matrix).block_until_ready())[0] for _ in range(8))
+
+    def convolution(dtype: torch.dtype) -> float:
+        x, kernel = (
+            torch.ones(shape, dtype=dtype, device=DEVICE).to(memory_format=torch.channels_last)
+            for shape in [(8, 128, 28, 28), (128, 128, 3, 3)]
+        )
+        return min(_timed(lambda: torch.conv2d(x, kernel).sum().item())[0] for _ in range(4))
+
+    return 2 * side**3 / best, convolution(torch.bfloat16) / convolution(torch.float32)
+
+
+def _peak_gib() -> str:
+    if statistics := jax.local_devices()[0].memory_stats():
+        return f"{statistics['peak_bytes_in_use'] / 2**30:.1f}"
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f}"
+
+
+def _row(name: str, inputs: Inputs, rounds: int, peak: float, skipped: set[str]) -> list[str]:
+    if name == "colors":
+        return [*color_search.row(), _peak_gib(), ""]
+    job = (MAIN | WIDE)[name](inputs)
+    first, memory = _timed(job.ours)[0], _peak_gib()
+    from benchmarks.torch_models import Mode
+
+    modes = {mode: Mode(mode) for mode in job.modes if mode not in skipped}
+    runs = {"ours": job.ours} | {name: job.baseline(mode) for name, mode in modes.items()}
+    warmed = {name: _timed(runs[name])[0] for name in modes}
+    timings = [{name: _timed(run) for name, run in runs.items()} for _ in range(rounds)]
+    times = {name: float(np.median([timing[name][0] for timing in timings])) for name in runs}
+    times |= {name: min(times[name], warmed[name]) for name in modes}
+    ours, best = times["ours"], min(modes.keys() - {"bfloat16"}, key=times.__getitem__)
+    work = modes[best].flops / (rounds + 1) / peak
+    return [
+        *(
+            job.title,
+            f"{ours:.1f}",
+            f"{job.against}{', compiled' * (best != 'eager')} {times[best]:.1f}",
+        ),
+        *(f"{times[best] / ours:.2f}×", f"{times['bfloat16']:.1f}" if "bfloat16" in times else ""),
+        " / ".join(job.quality(timings[0][name][1]) for name in ("ours", best)),
+        *(f"{first - ours:.0f}", memory),
+        f"{work / ours:.0%} / {work / times[best]:.0%}" if work else "",
+    ]
+
+
+def _apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", help="a folder of photos; left out, scikit-image's")
+    parser.add_argument("--robust_model", help="the folder of a ResNet-18 trained on signs")
+    rows = [*_GROUPS, *_GROUPS["main"], *WIDE]
+    parser.add_argument("--rows", nargs="+", choices=rows, default=["main"])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scale", type=int, default=1, help="times the images, to fill a GPU")
+    parser.add_argument("--no_compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
-    print(
-        f"jax {jax.__version__}, torch {torch.__version__}, {torch.get_num_threads()} CPU threads"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # PyTorch needs the GPU's memory too.
+    inputs, (peak, slowdown) = (
+        Inputs(options.images, options.robust_model, options.scale),
+        _apart(_machine),
     )
-    print("| Job | Ours, images/s | PyTorch, images/s | Ratio | Equal outputs | Our compile time |")
-    print("|---" * 6 + "|")
-    with jax.default_device(jax.devices("cpu")[0]):
-        print(_row(pose_sweep(options.images), options.rounds), flush=True)
-        for steps in (10, 1):
-            print(
-                _row(input_gradient(options.images, steps), 3 * options.rounds // min(steps, 2)),
-                flush=True,
-            )
+    skipped = {*["bfloat16"] * (slowdown > _HOPELESS), *["compiled"] * options.no_compile}
+    print(", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "torch", "kornia")))
+    print(f"Peak {peak / 1e9:,.0f} GFLOP/s. A bfloat16 convolution takes {slowdown:.1f}× the time.")
+    print(f"| {' | '.join(_HEADER)} |\n{'|---' * len(_HEADER)}|")
+    for name in (name for given in options.rows for name in _GROUPS.get(given, [given])):
+        print(
+            f"| {' | '.join(_apart(_row, name, inputs, options.rounds, peak, skipped))} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

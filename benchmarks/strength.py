@@ -7,22 +7,20 @@ with `images` and `labels`. Without it, only the synthetic model is compared.
 """
 
 import argparse
-import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
 from jaxtyping import Array, PRNGKeyArray
-from pyautoattack import AutoAttack
 
 import artifact_design as ad
 from artifact_design.attacks.suite import ENSEMBLES
 from artifact_design.synthesis import Synthesizer, render_split
 from artifact_design.training import Source, Trainer
-from benchmarks.torch_layers import TorchNetwork
+from benchmarks.sign_baselines import autoattack
+from benchmarks.torch_models import Mode
 from patch3d import Classifier
 from patch3d.core.pytree import pytree
 
@@ -102,20 +100,9 @@ def reference(
     problem: Problem, norm: str, epsilon: float, seed: int, attack: str, square_queries: int = 5000
 ) -> np.ndarray:
     """Which images survive one of pyautoattack's attacks, with the standard version's settings."""
-    model = TorchNetwork(problem.classifier).eval()
-    images = torch.tensor(problem.images).permute(0, 3, 1, 2).contiguous()
-    labels = torch.tensor(problem.labels).long()
-    np.testing.assert_allclose(model(images), problem.classifier(problem.images), atol=1e-3)
-    logging.getLogger("auto-attack").setLevel(logging.ERROR)
-    adversary = AutoAttack(
-        model, norm=norm.capitalize(), eps=epsilon, seed=seed, version="standard"
-    )
-    adversary.attacks_to_run = [attack.replace("_", "-")]
-    targets = min(9, problem.classifier.num_classes - 1)
-    adversary.apgd_targeted.n_target_classes = adversary.fab.n_target_classes = targets
-    adversary.square.n_queries = square_queries
-    adversarial, _ = adversary.run_standard_evaluation(images, labels, batch_size=len(labels))
-    return (model(adversarial).argmax(1) == labels).numpy()
+    settings = {"attacks": attack, "square_queries": square_queries}
+    config = ad.AttackConfig().updated({"norm": norm, "epsilon": epsilon, **settings})
+    return autoattack(*problem[1:], config, Mode("eager"), seed)()
 
 
 def _row(problem: Problem, norm: str, epsilon: float, seeds: int) -> str:

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from patch3d.core.batching import (
     default_batch_size,
-    even_batch_size,
     map_batches,
     summed,
 )
@@ -74,8 +73,9 @@ class Objective:
             return jax.tree.map(lambda *each: jnp.stack(each), *found)
 
         # Large batches go through in parts, so that memory does not grow with them.
-        size = even_batch_size(count, default_batch_size(shape))
-        losses, gradient = summed(of_part, (rows, jnp.arange(count), poses), size)
+        losses, gradient = summed(
+            of_part, (rows, jnp.arange(count), poses), default_batch_size(shape)
+        )
         return losses, gradient + jax.grad(self._penalty)(colors)
 
     def _logits(self, seen: Array) -> _Logits:
@@ -130,7 +130,7 @@ class Objective:
             losses = jax.nn.softplus(-odds).mean(0)
             return share @ losses, jnp.tensordot(share * slopes, gradients, 1)
 
-        return summed(of_trials, (which, sources, draws), even_batch_size(len(which), limit))
+        return summed(of_trials, (which, sources, draws), limit)
 
     def _penalty(self, colors: Array) -> Array:
         config, cost = self.config, jnp.zeros(colors.shape[:-1])

@@ -21,6 +21,7 @@ from patch3d.core.batching import (
     overlapped,
 )
 from patch3d.core.classifier import Classifier, top_class
+from patch3d.core.devices import device_count, spread
 from patch3d.geometry import Pose, faces_camera
 from patch3d.render import Backdrops, Rig, Window, patch_extents, round_window
 
@@ -91,7 +92,8 @@ def run_trials(
     each = len(targets) * poses.z.shape[1]
     # A call records its images once for all their trials; those recordings bound its size.
     group = even_batch_size(
-        count, np.clip(_BATCHES_PER_CALL * batch_size // each, 1, batch_size // 2)
+        math.ceil(count / device_count()),
+        np.clip(_BATCHES_PER_CALL * batch_size // each, 1, batch_size // 2),
     )
     size = even_batch_size(group * each, batch_size)
     extents = patch_extents(jax.tree.map(np.ravel, poses), rig.camera, rig.side, shape)
@@ -102,14 +104,14 @@ def run_trials(
 
     def start(rows: np.ndarray) -> Any:
         own = jax.tree.map(lambda field: field[rows], (poses, kinds))
-        inputs = (patches, np.array(targets), images[rows], rows, *own)
-        return _run(key, classifier, *inputs, rig, windows, size)
+        inputs = (key, classifier, patches, np.array(targets), (images[rows], rows, *own))
+        return _run_spread(*inputs, rig, windows, size)
 
     full = (len(targets), *poses.z.shape)
     outcomes = Outcomes(np.empty(full, np.int32), np.empty(full, np.float32))
-    for rows, found in overlapped(start, blocks(count, group)):
+    for rows, found in overlapped(start, blocks(count, group * device_count())):
         for whole, part in zip(outcomes, found, strict=True):
-            whole[:, rows] = part
+            whole[:, rows] = np.swapaxes(np.asarray(part), 0, 1)
         progress(len(set(rows)) * each)
     return outcomes
 
@@ -136,7 +138,18 @@ def _windows(needed: np.ndarray, shape: tuple[int, ...], batches: int) -> tuple[
     return tuple(windows)
 
 
-@jax.jit(static_argnames=("windows", "batch_size"))
+@jax.jit(static_argnums=(6, 7))
+def _run_spread(
+    key: PRNGKeyArray,
+    classifier: Classifier,
+    patches: Array,
+    targets: Array,
+    photos: Any,
+    *how: Any,
+) -> tuple[Array, Array]:
+    return spread(lambda some: _run(key, classifier, patches, targets, *some, *how), photos)  # type: ignore[call-arg]
+
+
 def _run(
     key: PRNGKeyArray,
     classifier: Classifier,
@@ -150,7 +163,7 @@ def _run(
     windows: tuple[Window, ...],
     batch_size: int,
 ) -> tuple[Array, Array]:
-    """`Outcomes` for poses of shape (n, poses), each of which fits `windows[kinds[i, j]]`."""
+    """`Outcomes`, with the images first, for poses (n, poses) that fit `windows[kinds[i, j]]`."""
     backdrops = trial_backdrops(key, rig, images, numbers)
     logits_at = classifier.around(backdrops.seen)
     full = (len(patches), *kinds.shape)
@@ -176,4 +189,4 @@ def _run(
     for kind, window in enumerate(windows):
         span = (firsts > kind).sum(), (firsts >= kind).sum()
         found = jax.lax.fori_loop(*span, partial(run, window), found)
-    return found[0][stand_in], found[1][stand_in]
+    return found[0][stand_in].swapaxes(0, 1), found[1][stand_in].swapaxes(0, 1)

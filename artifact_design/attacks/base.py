@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from patch3d.core.classifier import Classifier
+from patch3d.core.devices import spread
 
 Image = Float[Array, "h w 3"]
 
@@ -103,10 +104,13 @@ def advance(attack: Attack, states: Any, examples: Example, answers: Answer) -> 
 def iterate(attack: Attack, classifier: Classifier, examples: Example, queries: int) -> Any:
     """The states after a fixed number of queries, with no early stop: for use in training."""
 
-    def step(_: Array, states: Any) -> Any:
-        return advance(attack, states, examples, ask(attack, classifier, states.point, examples))
+    def run(some: Example) -> Any:
+        def step(_: Array, states: Any) -> Any:
+            return advance(attack, states, some, ask(attack, classifier, states.point, some))
 
-    return jax.lax.fori_loop(0, queries, step, jax.vmap(attack.start)(examples))
+        return jax.lax.fori_loop(0, queries, step, jax.vmap(attack.start)(some))
+
+    return spread(run, examples)
 
 
 def select(condition: Array, chosen: Any, other: Any) -> Any:

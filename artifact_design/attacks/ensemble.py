@@ -27,6 +27,7 @@ from patch3d.core.batching import (
 )
 from patch3d.core.checks import as_float, check_labels
 from patch3d.core.classifier import Classifier, top_class
+from patch3d.core.devices import device_count
 from patch3d.core.photos import check_photos
 
 MAX_BYTES = 8 * 2**30
@@ -109,7 +110,7 @@ def run_stages(
     """
     clean = check_photos(images)
     truth, count = check_labels(labels, len(clean), classifier.num_classes), len(clean)
-    size = even_batch_size(count, _BLOCK * default_batch_size(clean.shape[1:3]))
+    size = even_batch_size(count, _BLOCK * device_count() * default_batch_size(clean.shape[1:3]))
     adversarial = _in_memory(clean.shape) if store is None else store
     predictions = np.empty(count, np.int32)
     broken_by, benign = np.full(count, "", object), np.empty(count, bool)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from artifact_design.attacks.losses import cross_entropy
 from artifact_design.attacks.stickers import GREY
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.classifier import Classifier
+from patch3d.core.devices import spread
 
 
 @jax.tree_util.register_static
@@ -53,6 +55,9 @@ class Placement:
     @jax.jit
     def masks(self, classifier: Classifier, examples: Example) -> Bool[Array, "n h w"]:
         """The squares' union. They overlap only if no free position is left."""
+        return spread(partial(self._masks, classifier), examples)
+
+    def _masks(self, classifier: Classifier, examples: Example) -> Array:
         shape = examples.image.shape[1:3]
         positions = jnp.asarray(self.positions(shape))
 

@@ -1,5 +1,6 @@
 """Running an attack on many images, each only until it is broken."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from jaxtyping import Array, Bool
 from artifact_design.attacks.base import Answer, Attack, Example, advance, ask, select
 from artifact_design.attacks.losses import margin
 from patch3d.core.classifier import Classifier, top_class
+from patch3d.core.devices import spread
 
 _ROUND = 8  # Queries between refills of the batch.
 _SLACK = 1e-6  # Rounding that projection may leave.
@@ -39,7 +41,7 @@ def search(
     batch_size: int,
     passes: int = 1,
 ) -> Found:
-    """Attacks the pending examples, `batch_size` at a time, in one loop on the device.
+    """Attacks the pending examples, `batch_size` at a time, in one loop on each device.
 
     Every few queries the batch is refilled with the unbroken examples that have
     had the fewest, so it stays full until the end. A randomised classifier's
@@ -76,7 +78,7 @@ def search(
         active = slots.active & ~broken & ~jax.vmap(attack.exhausted)(state)
         return _Slot(state, found, slots.queries + 1, active)
 
-    def one_round(slots: _Slot) -> _Slot:
+    def one_round(examples: Example, slots: _Slot) -> _Slot:
         waiting = jnp.where(slots.active, slots.queries, jnp.iinfo(jnp.int32).max)
         chosen = jnp.argsort(waiting)[:batch_size]
         batch, some = jax.tree.map(lambda leaf: leaf[chosen], (slots, examples))
@@ -87,7 +89,14 @@ def search(
         )
         return jax.tree.map(lambda leaf, part: leaf.at[chosen].set(part), slots, batch)
 
-    no = jnp.zeros_like(pending)
-    states, found = jax.vmap(attack.start)(examples), Found(examples.image, no, no)
-    slots = _Slot(states, found, no.astype(jnp.int32), pending)
-    return jax.lax.while_loop(lambda slots: slots.active.any(), one_round, slots).found
+    def run(some: tuple[Example, Array]) -> Found:
+        examples, pending = some
+        no = jnp.zeros_like(pending)
+        states, found = jax.vmap(attack.start)(examples), Found(examples.image, no, no)
+        slots, step = (
+            _Slot(states, found, no.astype(jnp.int32), pending),
+            partial(one_round, examples),
+        )
+        return jax.lax.while_loop(lambda slots: slots.active.any(), step, slots).found
+
+    return spread(run, (examples, pending))

@@ -13,6 +13,7 @@ from artifact_design.attacks.placement import Placement
 from artifact_design.attacks.search import search
 from patch3d.core.batching import blocks, default_batch_size
 from patch3d.core.classifier import Classifier
+from patch3d.core.devices import device_count
 
 Attempt = dict[str, np.ndarray]
 """Per-image arrays: `adversarial` and, where they apply, `covered` and `search.Found`'s flags."""
@@ -66,7 +67,8 @@ class Searching:
     ) -> Attempt:
         targets = np.argsort(-logits, axis=1, kind="stable")[:, self.rank - 1].astype(np.int32)
         batch_size = default_batch_size(examples.image.shape[1:3])
-        if pending.sum() <= batch_size // 4:  # A second shape to compile, but a batch that is full.
+        # A second shape to compile, but a batch that is full.
+        if pending.sum() <= device_count() * (batch_size // 4):
             batch_size //= 4
         masks = self._masks(classifier, examples, pending, batch_size)
         examples = examples._replace(target=targets, mask=masks)
@@ -81,7 +83,7 @@ class Searching:
         if not isinstance(self.stickers, Placement):
             return None if self.stickers is None else np.broadcast_to(self.stickers, shape)
         masks, waiting = np.zeros(shape, bool), np.flatnonzero(pending)
-        size = min(max(batch_size // 4, 1), len(pending))
+        size = min(max(batch_size // 4, 1) * device_count(), len(pending))
         for rows in map(waiting.take, blocks(len(waiting), size)):
             some = jax.tree.map(lambda leaf, rows=rows: jnp.asarray(leaf)[rows], examples)
             masks[rows] = self.stickers.masks(classifier, some)

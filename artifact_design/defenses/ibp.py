@@ -13,6 +13,7 @@ from artifact_design.defenses import schedules
 from artifact_design.defenses.base import Batch
 from artifact_design.defenses.digital import DigitalDefense
 from patch3d.core.classifier import Classifier
+from patch3d.core.devices import split
 from patch3d.core.settings import setting
 from patch3d.models.bounds import worst_logits
 from patch3d.models.folded import Variables
@@ -39,7 +40,7 @@ class IBPDefense(DigitalDefense):
         logits, own, running = batch_statistics(spec, variables, batch.images)
         model = Network.from_variables(spec, {**variables, "batch_stats": own}).model
         epsilon = self.ball_at((batch.progress / self.ramp) ** 2).epsilon
-        worst = worst_logits(model, batch.images, batch.labels, epsilon)
+        worst = worst_logits(model, split(batch.images), batch.labels, epsilon)
         clean, bounded = (
             optax.softmax_cross_entropy_with_integer_labels(each, batch.labels).mean()
             for each in (logits, worst)

@@ -113,9 +113,6 @@ class AnswersExperiment(Experiment):
         self.conditions = list(dict.fromkeys([self.baseline, *found]))
         self.inputs = {"answers_sha256": digest(np.array(repr(sorted(self.people.items()))))}
 
-    def train(self) -> None:
-        """There is nothing to train."""
-
     def evaluate(self, folder: Path) -> Findings:
         accuracies = np.array([person.accuracy for person in self.people.values()])
         conditions = np.array([person.condition for person in self.people.values()])

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -151,13 +152,19 @@ class DesignExperiment(SearchExperiment):
         self.save_standard("original", self.standard)
         rounds = self._search_pictograms(config.training) if s.pictograms else []
         order = list(dict.fromkeys([*(turn.label for turn in rounds), *self.classes]))
-        for cell, index in itertools.product(self.cells, range(s.seeds)):
+
+        def train(cell: Cell, index: int) -> None:
             chosen = order[: cell.count]
             taken = [turn for turn in rounds if turn.label in chosen]
             standard = apply_rounds(self.standard, self.pool, taken) if taken else self.standard
             own = dataclasses.replace(config, training=self._training(cell, config.training))
             self._train(cell, index, standard, chosen, own)
             self.run.discard(cell.folder(index))
+
+        for later in (False, True):
+            cells = [cell for cell in self.cells if (cell.arm in _AFTER_SEARCH) == later]
+            runs = itertools.product(cells, range(s.seeds))
+            self.run.share({cell.folder(i): partial(train, cell, i) for cell, i in runs})
         history = {"order": order, "rounds": [turn._asdict() for turn in rounds]}
         write_json(self.run.folder / "training.json", history)
 
@@ -169,7 +176,9 @@ class DesignExperiment(SearchExperiment):
 
         config, memo = self.settings.pictogram_search, self.run.memo("search")
         order_key, train_key = jax.random.split(key_for(self.settings.seed, DESIGNING))
-        judge = judge_by_training(train_key, self.scenes, config, training, fit, memo)
+        judge = judge_by_training(
+            train_key, self.scenes, config, training, fit, memo, self.run.prepare
+        )
         _, rounds = greedy_search(order_key, self.standard, self.pool, config, judge)
         png = standards_report.pictogram_search(self.standard, self.pool, rounds)
         write_bytes(self.run.folder / _POOL, png)
@@ -198,13 +207,9 @@ class DesignExperiment(SearchExperiment):
         self.train_model(name, seed, standard, training, True)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, found = self.settings, Findings("", {}, {}, {}, {})
-        scored = {
-            cell: [
-                self.scored(self.assess, cell.folder(i), s.seed + i, found) for i in range(s.seeds)
-            ]
-            for cell in self.cells
-        }
+        s = self.settings
+        folders = {cell: list(map(cell.folder, range(s.seeds))) for cell in self.cells}
+        scored, found = self.over_seeds(self.assess, folders)
         sections = found.sections
         best = {  # A later cell of an arm, which has more classes changed, replaces an earlier.
             cell.arm: load_standard(self.run.folder / design_report.best(runs).folder)

@@ -1,6 +1,7 @@
 """What legibility costs: robustness against the least contrast that the search must keep."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 
 from artifact_design.experiments import design_report, standards_report
@@ -35,6 +36,10 @@ class LegibilityExperiment(SearchExperiment):
         super().__init__(settings, run)
         self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
         self.floors = {f"contrast_{floor:g}": floor for floor in sorted(settings.floors)}
+        self.folders = {
+            name: [f"models/{name}_run{index}" for index in range(settings.seeds)]
+            for name in ["original", *self.floors]
+        }
         highest = self.config.limits.updated({"min_contrast": max(settings.floors)})
         if not run.finished:
             Constraints.create(self.standard, highest, self.classes)
@@ -53,24 +58,18 @@ class LegibilityExperiment(SearchExperiment):
     def train(self) -> None:
         s, config = self.settings, self.config
         self.save_standard("original", self.standard)
-        for index in range(s.seeds):
-            seed = s.seed + index
-            self.train_model(_folder("original", index), seed, self.standard, config.training, True)
-            for name, floor in self.floors.items():
-                own = config.updated({"min_contrast": floor})
-                self.search_colors(
-                    _folder(name, index), seed, self.standard, own, self.classes, True
-                )
+        jobs = {}
+        for name, folders in self.folders.items():
+            for seed, folder in enumerate(folders, start=s.seed):
+                model = (folder, seed, self.standard)
+                jobs[folder] = partial(self.train_model, *model, config.training, True)
+                if name in self.floors:
+                    own = config.updated({"min_contrast": self.floors[name]})
+                    jobs[folder] = partial(self.search_colors, *model, own, self.classes, True)
+        self.run.share(jobs)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, found = self.settings, Findings("", {}, {}, {}, {})
-        scored = {
-            name: [
-                self.scored(self.assess, _folder(name, i), s.seed + i, found)
-                for i in range(s.seeds)
-            ]
-            for name in ["original", *self.floors]
-        }
+        s, (scored, found) = self.settings, self.over_seeds(self.assess, self.folders)
         cells = {
             name: design_report.scores(runs, scored["original"]) for name, runs in scored.items()
         }
@@ -99,7 +98,7 @@ class LegibilityExperiment(SearchExperiment):
         last = list(cells.values())[-1]
         return dataclasses.replace(
             found,
-            title=f"Contrast and robustness of {self.standard.name}, at {s.assessment.attack.threat()}",
+            title=f"The legibility of {self.standard.name}, at {s.assessment.attack.threat()}",
             metrics={
                 "original": cells["original"],
                 "floors": [{"min_contrast": f, **cells[name]} for name, f in self.floors.items()],
@@ -120,7 +119,3 @@ class LegibilityExperiment(SearchExperiment):
             },
             failure=self.assess.failure(last["robust"]["mean"], found.warnings),
         )
-
-
-def _folder(name: str, index: int) -> str:
-    return f"models/{name}_run{index}"

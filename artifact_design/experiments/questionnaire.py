@@ -61,9 +61,6 @@ class QuestionnaireExperiment(Experiment):
             )
         }
 
-    def train(self) -> None:
-        """There is nothing to train."""
-
     def evaluate(self, folder: Path) -> Findings:
         s, names = self.settings, next(iter(self.standards.values())).class_names
         # One key and one choice of rows give every condition the same scenes and augmentations.

@@ -1,17 +1,19 @@
 """Models trained on real or on synthetic signs, tested on both (design paper, Table II)."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from artifact_design.attacks.ensemble import predict
 from artifact_design.defenses import DEFENSES
-from artifact_design.experiments.standard_run import StandardExperiment, StandardSettings, held_out
+from artifact_design.experiments.standard_run import HeldOut, StandardExperiment, StandardSettings
 from artifact_design.gtsrb import load_gtsrb
 from artifact_design.photo_source import PhotoSource
 from artifact_design.training import TrainConfig
 from patch3d.core import plots
+from patch3d.core.checks import as_float
 from patch3d.core.classifier import digest
 from patch3d.core.estimate import Work
 from patch3d.core.report import Figure, Findings, Table
@@ -75,17 +77,20 @@ class RealismExperiment(StandardExperiment):
     def train(self) -> None:
         s = self.settings
         self.save_standard("original", self.standard)
-        for row in self.rows:
+
+        def train(row: str) -> None:
             source = self.source if row == "gtsrb" else None
             self.train_model(f"models/{row}", s.seed, self.standard, s.training(row), source=source)
 
+        self.run.share({row: partial(train, row) for row in self.rows})
+
     def evaluate(self, folder: Path) -> Findings:
-        test, real = held_out(self.run.folder / "original", self.settings.seed), self.real
+        test, real = HeldOut(self.run.folder / "original", self.settings.seed), self.real
         metrics, summary, rows, columns = {}, {}, [], []
         for row in self.rows:
             classifier = load_classifier(self.run.folder / "models" / row)
             columns.append(predict(classifier, real.pixels))
-            synthetic = rate(predict(classifier, test.images) == test.labels, test.scenes)
+            synthetic = rate(*test.correct(classifier))
             metrics[row] = {"benign": synthetic, "gtsrb_benign": rate(columns[-1] == real.labels)}
             name = "GTSRB, plain" if row == "gtsrb" else f"synthetic signs, {row}"
             summary[f"On GTSRB; trained on {name}"] = format_rate(metrics[row]["gtsrb_benign"])
@@ -94,7 +99,8 @@ class RealismExperiment(StandardExperiment):
         labels = np.asarray(real.labels)
         shown = np.unique(labels)[:10]
         pictures = [
-            [x[y == label][0] for label in shown] for x, y in (test[:2], (real.images, labels))
+            [as_float(x[np.argmax(y == label)]) for label in shown]
+            for x, y in (test.first(len(self.standard.signs))[:2], (real.pixels, labels))
         ]
         png = plots.gallery(
             pictures, [[self.standard.class_names[i] for i in shown]], ["synthetic", "GTSRB"]

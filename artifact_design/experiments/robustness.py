@@ -7,7 +7,7 @@ import numpy as np
 
 from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings
-from artifact_design.experiments.standard_run import ATTACKING, held_out, key_for
+from artifact_design.experiments.standard_run import ATTACKING, HeldOut, key_for
 from patch3d.core.classifier import digest
 from patch3d.core.estimate import Work
 from patch3d.core.experiment import Experiment, ExperimentSettings
@@ -73,8 +73,8 @@ class RobustnessExperiment(Experiment):
             )
             if folder is None or not (folder / "standard.toml").is_file():
                 raise ValueError("--images is missing; give photos in one folder for each class")
-            self.images, self.labels, self.scenes = held_out(
-                folder, settings.seed, settings.test_images
+            self.images, self.labels, self.scenes = HeldOut(folder, settings.seed).first(
+                settings.test_images
             )
             self.scope = f"{len(self.labels):,} synthetic signs in held-out scenes"
         self.inputs = {
@@ -85,9 +85,6 @@ class RobustnessExperiment(Experiment):
 
     def evaluation_work(self) -> list[Work]:
         return [self.assess.work(len(self.labels), self.classifier)]
-
-    def train(self) -> None:
-        """There is nothing to train."""
 
     def evaluate(self, folder: Path) -> Findings:
         key, title = key_for(self.settings.seed, ATTACKING), f"Robustness of {self.settings.model}"

@@ -1,6 +1,7 @@
 """Train the original and a colour-optimised standard on equal budgets, and compare them."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,9 +62,13 @@ class SignsExperiment(SearchExperiment):
         ]
 
     def train(self) -> None:
-        seed, config = self.settings.seed, self.config
-        self.train_model("original", seed, self.standard, config.training)
-        self.search_colors("optimized", seed, self.standard, config, self.classes)
+        given, config = (self.settings.seed, self.standard), self.config
+        self.run.share(
+            {
+                "original": partial(self.train_model, "original", *given, config.training),
+                "optimized": partial(self.search_colors, "optimized", *given, config, self.classes),
+            }
+        )
 
     def evaluate(self, folder: Path) -> Findings:
         s, settings = self.settings, self.settings.assessment

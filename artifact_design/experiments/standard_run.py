@@ -2,7 +2,8 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from artifact_design.legibility import Constraints
 from artifact_design.scene_files import load_scenes, save_scenes
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
-from artifact_design.synthesis import Split, Synthesizer, epoch_size, render_split
+from artifact_design.synthesis import Split, Synthesizer, epoch_size, map_split, render_split
 from artifact_design.training import Source, TrainConfig, Trainer, TrainState
 from patch3d.core.classifier import Classifier, digest
 from patch3d.core.estimate import Work, passes, training
@@ -58,11 +59,22 @@ def key_for(seed: int, purpose: int) -> jax.Array:
     return jax.random.fold_in(jax.random.key(seed), purpose)
 
 
-def held_out(folder: Path, seed: int, most: int | None = None) -> Split:
+class HeldOut:
     """The test images for a saved model: its standard, in its held-out scenes."""
-    standard = load_standard(folder)
-    synthesizer = Synthesizer.create(standard, load_scenes(folder, standard))
-    return render_split(key_for(seed, TESTING), synthesizer, "test", most)
+
+    def __init__(self, folder: Path, seed: int) -> None:
+        standard = load_standard(folder)
+        synthesizer = Synthesizer.create(standard, load_scenes(folder, standard))
+        self._split = (key_for(seed, TESTING), synthesizer, "test")
+
+    def first(self, most: int) -> Split:
+        return render_split(*self._split, most)
+
+    def correct(self, classifier: Classifier) -> tuple[np.ndarray, np.ndarray]:
+        """Which of all the images are classified correctly, and their scenes. None is kept."""
+        found: list[np.ndarray] = []
+        labels, scenes = map_split(*self._split, lambda _, x: found.append(predict(classifier, x)))
+        return np.concatenate(found) == labels, scenes
 
 
 class StandardExperiment(Experiment):
@@ -167,12 +179,12 @@ class StandardExperiment(Experiment):
     def attack(self, assess: Assessment, name: str, seed: int, most: int) -> Assessed:
         """Evaluates a saved model. Benign accuracy is on all of its test images."""
         classifier = load_classifier(self.run.folder / name)
-        test = held_out(self.run.folder / name, seed)
+        test = HeldOut(self.run.folder / name, seed)
         self.inputs[f"{name}_model_sha256"] = digest(classifier)
         key = key_for(seed, ATTACKING)
-        assessed = assess(name, key, classifier, test.images[:most], test.labels[:most])
-        benign: np.ndarray = predict(classifier, test.images) == test.labels
-        return dataclasses.replace(assessed, benign=benign, scenes=test.scenes)
+        assessed = assess(name, key, classifier, *test.first(most)[:2])
+        benign, scenes = test.correct(classifier)
+        return dataclasses.replace(assessed, benign=benign, scenes=scenes)
 
 
 class SearchExperiment(StandardExperiment):
@@ -189,21 +201,27 @@ class SearchExperiment(StandardExperiment):
         if not run.finished:
             Constraints.create(self.standard, search.limits, self.classes)
 
-    def scored(self, assess: Assessment, name: str, seed: int, found: Findings) -> Scored:
-        """Evaluates one of many models, and adds its records and warnings to `found`."""
-        assessed, history = (
-            self.attack(assess, name, seed, self.settings.test_images),
-            self.history(name),
-        )
-        if not found.sections:
-            found.sections["What the model received"] = assessment_report.inputs(assessed)
-        found.records[f"{name}/images"] = assessment_report.records(assessed)
-        found.warnings.extend(f"For {name}: {text}" for text in assessed.warnings)
-        assessed.result.adversarial.file.unlink()
-        outcomes = (
-            assessed.benign,
-            assessed.result.robust,
-            assessed.certified,
-            np.asarray(assessed.scenes),
-        )
-        return Scored(name, *outcomes, history["validation"], history["seconds"])
+    def over_seeds(
+        self, assess: Assessment, folders: Mapping[Any, Sequence[str]]
+    ) -> tuple[dict[Any, list[Scored]], Findings]:
+        """Evaluates each design's models, one for each seed. The findings have their records."""
+        s, found = self.settings, Findings("", {}, {}, {}, {})
+        jobs = {
+            name: partial(self.attack, assess, name, s.seed + index, s.test_images)
+            for names in folders.values()
+            for index, name in enumerate(names)
+        }
+        self.run.prepare({f"attack_{name}": job for name, job in jobs.items()})
+
+        def scored(name: str) -> Scored:
+            assessed, history = jobs[name](), self.history(name)
+            if not found.sections:
+                found.sections["What the model received"] = assessment_report.inputs(assessed)
+            found.records[f"{name}/images"] = assessment_report.records(assessed)
+            found.warnings.extend(f"For {name}: {text}" for text in assessed.warnings)
+            assessed.result.adversarial.file.unlink()
+            outcomes = assessed.benign, assessed.result.robust, assessed.certified
+            scenes = np.asarray(assessed.scenes)
+            return Scored(name, *outcomes, scenes, history["validation"], history["seconds"])
+
+        return {design: list(map(scored, names)) for design, names in folders.items()}, found

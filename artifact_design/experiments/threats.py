@@ -1,6 +1,7 @@
 """A standard and model for each attacker, and one for both, each under both attackers."""
 
 import dataclasses
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,13 @@ class ThreatsExperiment(SearchExperiment):
 
     def train(self) -> None:
         self.save_standard("original", self.standard)
-        for arm, config in self.arms.items():
-            self.search_colors(arm, self.settings.seed, self.standard, config, self.classes)
+        given = (self.settings.seed, self.standard)
+        self.run.share(
+            {
+                a: partial(self.search_colors, a, *given, c, self.classes)
+                for a, c in self.arms.items()
+            }
+        )
 
     def evaluate(self, folder: Path) -> Findings:
         s, metrics, records, warnings = self.settings, {}, {}, []

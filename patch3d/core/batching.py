@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from patch3d.core.devices import device_count, filled, on_each_device
+
 T = TypeVar("T")
 
 Progress = Callable[[int], object]
@@ -61,28 +63,34 @@ def overlapped(start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[
 
 def in_batches(tree: Any, batch_size: int) -> Any:
     """Splits the leading axis into (batches, batch_size), repeating the last example to fill."""
-
-    def split(x: jax.Array) -> jax.Array:
-        filler = jnp.repeat(x[-1:], -len(x) % batch_size, axis=0)
-        return jnp.concatenate([x, filler]).reshape(-1, batch_size, *x.shape[1:])
-
-    return jax.tree.map(split, tree)
+    return jax.tree.map(lambda x: x.reshape(-1, batch_size, *x.shape[1:]), filled(tree, batch_size))
 
 
-def summed(function: Callable[[Any, jax.Array], Any], tree: Any, batch_size: int) -> Any:
-    """The sum of `function(batch, real)` over batches, without keeping the terms.
+def summed(function: Callable[[Any, jax.Array], Any], tree: Any, limit: int) -> Any:
+    """The sum of `function(batch, real)` over batches of at most `limit`, on all devices.
 
-    `real` is 1 for each example, and 0 for the copies that fill the last batch.
+    `real` is 1 for each example, and 0 for the copies that fill the last batch. With fewer
+    examples than devices, it is left to `function` to use them.
     """
-    count, batches = len(jax.tree.leaves(tree)[0]), in_batches(tree, batch_size)
-    real = (np.arange(-(-count // batch_size) * batch_size) < count).reshape(-1, batch_size)
-    batches, function = (batches, real.astype(np.float32)), jax.jit(function)  # Traced once.
-    shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], batches))
-    return lax.scan(
-        lambda total, batch: (jax.tree.map(jnp.add, total, function(*batch)), None),
-        jax.tree.map(jnp.zeros_like, shapes),
-        batches,
-    )[0]
+    count, function = len(jax.tree.leaves(tree)[0]), jax.jit(function)  # Traced once.
+    parts = device_count() if count >= device_count() else 1
+    size = even_batch_size(math.ceil(count / parts), limit)
+
+    def total(examples: Any) -> Any:
+        batches = in_batches(examples, size)
+        shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], batches))
+        return lax.scan(
+            lambda total, batch: (jax.tree.map(jnp.add, total, function(*batch)), None),
+            jax.tree.map(jnp.zeros_like, shapes),
+            batches,
+        )[0]
+
+    real = np.pad(np.ones(count, np.float32), (0, -count % (parts * size)))
+    examples = filled(tree, parts * size), real
+    if parts == 1:
+        return total(examples)
+    each = on_each_device(lambda some: jax.tree.map(lambda x: x[None], total(some)), examples)
+    return jax.tree.map(lambda leaf: leaf.sum(0), each)
 
 
 def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> Any:

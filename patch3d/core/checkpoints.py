@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
+from patch3d.core.devices import greatest, whole
+
 CHECKPOINT_SECONDS = 30.0
 _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
 _CURVE_POINTS = 2000
@@ -24,7 +26,8 @@ State = TypeVar("State")
 def progress_bar(name: str, total: int, unit: str = "", done: int = 0) -> tqdm:
     """A bar on standard error, with the time left. Without a unit, it shows no counts."""
     layout = None if unit else "{l_bar}{bar}| [{elapsed}<{remaining}]"
-    return tqdm(desc=name, total=total, initial=done, unit=unit, bar_format=layout, mininterval=1)
+    shown = {"bar_format": layout, "mininterval": 1, "disable": jax.process_index() > 0}
+    return tqdm(desc=name, total=total, initial=done, unit=unit, **shown)  # type: ignore[call-overload]
 
 
 @contextlib.contextmanager
@@ -59,23 +62,33 @@ def advance_saving(
         if len(received) > 1:
             interrupt(number)
 
+    own = jax.process_index()  # Each process has a folder of its own, and waits for no other.
+    alone = ocp.options.MultiprocessingOptions(own, {own}, f"process{own}")
     options = ocp.CheckpointManagerOptions(
-        max_to_keep=2, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        max_to_keep=2,
+        enable_async_checkpointing=False,
+        cleanup_tmp_directories=True,
+        create=False,
+        multiprocessing_options=alone,
     )
+    (folder / "checkpoints" / name).mkdir(parents=True, exist_ok=True)
     with ocp.CheckpointManager(folder / "checkpoints" / name, options=options) as manager:
         done = saved = manager.latest_step() or 0
         if done:
-            restored = manager.restore(done, args=ocp.args.StandardRestore(state))
-            state = jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), restored)
-        chunk, saved_at = 1, time.monotonic()
+            restored = manager.restore(done, args=ocp.args.StandardRestore(jax.device_get(state)))
+            state = jax.tree.map(jnp.asarray, restored)
+        state, chunk, saved_at, stop = whole(state), 1, time.monotonic(), 0.0
         with (
             progress_bar(name, steps, "step", done) as bar,
             handling(defer, signal.SIGINT, signal.SIGTERM),
         ):
-            while done < steps and not (received and saved == done):
+            while done < steps and not stop:
                 chunk, began = min(chunk, steps - done), time.monotonic()
                 state = jax.block_until_ready(advance(state, chunk))
                 done, now = done + chunk, time.monotonic()
+                took, unsaved, stop = greatest(
+                    now - began, now - saved_at, max(received, default=0)
+                )
                 if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
                     kept = (
                         f"the checkpoint of step {saved} is kept" if saved else "nothing was saved"
@@ -85,9 +98,11 @@ def advance_saving(
                         "lower --learning_rate in a new --workdir"
                     )
                 bar.update(chunk)
-                if received or done == steps or now - saved_at >= CHECKPOINT_SECONDS:
+                if stop or done == steps or unsaved >= CHECKPOINT_SECONDS:
                     try:
-                        manager.save(done, args=ocp.args.StandardSave(state), force=True)
+                        manager.save(
+                            done, args=ocp.args.StandardSave(jax.device_get(state)), force=True
+                        )
                     except (OSError, ValueError) as error:
                         raise OSError(
                             f"cannot write a checkpoint in {folder} ({str(error)[:200]}); "
@@ -95,9 +110,9 @@ def advance_saving(
                         ) from None
                     _log_losses(folder / "tensorboard" / name, state, saved, done)
                     saved, saved_at = done, now
-                chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / (now - began))))
-    if received:
-        interrupt(received[0])
+                chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / took)))
+    if stop or received:
+        interrupt(int(stop or received[0]))
     return state
 
 

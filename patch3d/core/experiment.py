@@ -36,8 +36,7 @@ class Experiment(abc.ABC):
     @abc.abstractmethod
     def __init__(self, settings: Settings, run: Run) -> None: ...
 
-    @abc.abstractmethod
-    def train(self) -> None:
+    def train(self) -> None:  # noqa: B027
         """Trains, resuming if it can, and saves the products in the run directory."""
 
     @abc.abstractmethod

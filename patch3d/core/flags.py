@@ -34,10 +34,10 @@ def read_arguments(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> d
             raise ValueError(f"{word!r}{where} is not a flag; write --name=value")
         if name in ("help", "h"):
             name = "help"
-        elif name.replace("-", "_") == "dry_run":
+        elif name.replace("-", "_") in ("dry_run", "array"):
             if equals and text.lower() not in ("true", "1"):
-                raise ValueError(f"--dry_run is {text!r}; give it without a value, or leave it out")
-            name = "dry_run"
+                raise ValueError(f"--{name} is {text!r}; give it without a value, or leave it out")
+            name = name.replace("-", "_")
         elif not equals:
             text = next(words, "--")
             if text.startswith("--"):
@@ -148,6 +148,8 @@ def apply(settings: Settings, texts: dict[str, str]) -> Settings:
 
 def _hint(name: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(
-        name, [*known, "workdir", "flagfile", "preset", "experiment", "dry_run"], n=1
+        name,
+        [*known, "workdir", "flagfile", "preset", "experiment", "dry_run", "array", "hosts"],
+        n=1,
     )
     return f"did you mean --{close[0]}?" if close else "see --help"

@@ -1,6 +1,5 @@
 """The command line: `train` and `eval`, for any set of experiments."""
 
-import os
 import shutil
 import signal
 import sys
@@ -8,15 +7,14 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-
 from patch3d.core import flags
 from patch3d.core.checkpoints import handling, interrupt
 from patch3d.core.estimate import Work, estimate
 from patch3d.core.experiment import Experiment
 from patch3d.core.files import copy_file
+from patch3d.core.launch import Launch, cache_compilations, opened
 from patch3d.core.report import Findings
-from patch3d.core.runs import Run, write_results
+from patch3d.core.runs import FinishedElsewhere, Run, write_results
 from patch3d.core.settings import CODE, Settings
 
 Experiments = Sequence[type[Experiment]]
@@ -28,6 +26,8 @@ eval:  evaluate a finished run again; flags override its saved settings.
 
   --workdir: The run directory.
   --dry_run: Check the settings and inputs, and estimate time and memory. Writes nothing.
+  --array: Share the run with every other process that has the same command.
+  --hosts: To span hosts: auto, or address:port with --host_count and --host_index.
   --flagfile: A file of flags, one on each line. Later flags override earlier ones.
   --preset: A shipped flagfile: {presets}.
   --experiment: One of {experiments}. Add --help for its flags."""
@@ -48,9 +48,19 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
             texts.setdefault("workdir", f"dry-run-{uuid.uuid4()}")
         if not texts.get("workdir"):
             raise ValueError("--workdir is missing; give the run's folder, as in --workdir=runs/a")
-        _cache_compilations()
-        with handling(interrupt, signal.SIGTERM):
-            return _COMMANDS[command](experiments, Run(texts.pop("workdir")), texts, dry)
+        array = texts.pop("array", None) is not None
+        if array and command != "train":
+            raise ValueError("--array is for train.py, whose tasks also share the evaluation")
+        launch = flags.apply(Launch(), {n: texts.pop(n) for n in Launch().declared() if n in texts})
+        cache_compilations()
+        with (
+            opened(texts.pop("workdir"), launch, array) as run,
+            handling(interrupt, signal.SIGTERM),
+        ):
+            return _COMMANDS[command](experiments, run, texts, dry)
+    except FinishedElsewhere:
+        print("Another task has finished this run.")
+        return 0
     except (ValueError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -200,10 +210,3 @@ def _help(experiments: Experiments, texts: dict[str, str]) -> str:
         if name
         else text
     )
-
-
-def _cache_compilations() -> None:
-    """Lets a second run skip compiling, unless the user has set up JAX's cache already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "patch3d"
-        jax.config.update("jax_compilation_cache_dir", str(cache))

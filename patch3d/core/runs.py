@@ -1,6 +1,7 @@
 """A run directory: its settings, checkpoints and results."""
 
 import contextlib
+import itertools
 import json
 import platform
 import shutil
@@ -21,14 +22,23 @@ from patch3d.core.stored_array import StoredArray
 from patch3d.core.version import __version__
 
 FORMAT_VERSION = 1
-_LOCK, _STEPS = ".lock", "unfinished_evaluation"
+_LOCK, _CLAIMS, _STEPS = ".lock", ".claims", "unfinished_evaluation"
+
+
+class FinishedElsewhere(Exception):
+    """Another task of the array has written the report."""
 
 
 class Run:
-    """One experiment's folder. Nothing is written until `begin`."""
+    """One experiment's folder. Nothing is written until `begin`.
 
-    def __init__(self, folder: str | Path) -> None:
+    With `array`, other processes work on it too. They take turns, except within `share`.
+    """
+
+    def __init__(self, folder: str | Path, array: bool = False) -> None:
+        self.array = array
         self.folder = Path(folder).expanduser().resolve()  # Orbax takes absolute paths only.
+        self._lock = filelock.FileLock(self.folder / _LOCK)
 
     @property
     def started(self) -> bool:
@@ -54,7 +64,8 @@ class Run:
         """Refuses a folder that holds someone's files, which a new run could overwrite."""
         leftovers = {_LOCK, "run.json.partial", ".DS_Store"}
         if self.folder.exists() and (
-            not self.folder.is_dir() or any(f.name not in leftovers for f in self.folder.iterdir())
+            not self.folder.is_dir()
+            or (any(f.name not in leftovers for f in self.folder.iterdir()) and not self.started)
         ):
             raise ValueError(f"{self.folder} is neither empty nor a run; choose another --workdir")
 
@@ -76,11 +87,47 @@ class Run:
         """Keeps other processes from writing to the run."""
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
-            lock = filelock.FileLock(self.folder / _LOCK).acquire(blocking=False)
+            self._lock.acquire(blocking=self.array)
         except filelock.Timeout:
             raise ValueError(f"another process is using {self.folder}; wait for it") from None
-        with lock:
+        try:
+            self._check_unfinished()
             yield
+        finally:
+            self._lock.release()
+
+    def _check_unfinished(self) -> None:
+        if self.array and self.finished:
+            raise FinishedElsewhere
+
+    def share(self, jobs: Mapping[str, Callable[[], object]]) -> None:
+        """Does independent jobs, each of which keeps its result in the run and skips it if there.
+
+        A task of an array takes those that no other holds. It then waits for the rest, and
+        takes over any whose task has died.
+        """
+        if not self.array:
+            for job in jobs.values():
+                job()
+            return
+        (self.folder / _CLAIMS).mkdir(exist_ok=True)
+        self._lock.release()
+        for wait, (name, job) in itertools.product((False, True), jobs.items()):
+            claim = self.folder / _CLAIMS / name.replace("/", "-")
+            with (
+                contextlib.suppress(filelock.Timeout),
+                filelock.FileLock(f"{claim}.lock", blocking=wait),
+            ):
+                if not claim.exists():
+                    job()
+                    claim.touch()
+        self._lock.acquire()
+        self._check_unfinished()
+
+    def prepare(self, jobs: Mapping[str, Callable[[], object]]) -> None:
+        """In an array, shares jobs that fill a `memo`, from which the last task then reads."""
+        if self.array:
+            self.share(jobs)
 
     def begin(
         self, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
@@ -100,7 +147,8 @@ class Run:
     def discard(self, name: str) -> None:
         """Deletes a training's checkpoints, once its result is kept in another form."""
         if (kept := self.folder / "checkpoints" / name).exists():
-            doomed = self.folder / _STEPS / "discarded"  # Moved first, so no half of one remains.
+            # Moved first, so that no half of one remains.
+            doomed = self.folder / _STEPS / f"discarded-{name.replace('/', '-')}"
             shutil.rmtree(doomed, ignore_errors=True)
             doomed.parent.mkdir(exist_ok=True)
             shutil.rmtree(kept.rename(doomed))
@@ -180,7 +228,7 @@ def _header(
     packages = ("jax", "jaxlib", "flax", "optax", "dm-pix", "numpy", "pillow", "orbax-checkpoint")
     versions = {"python": platform.python_version(), "patch3d": __version__}
     versions |= {name: metadata.version(name) for name in packages}
-    versions["device"] = jax.devices()[0].device_kind
+    versions |= {"device": jax.devices()[0].device_kind, "devices": str(jax.device_count())}
     return {
         "format_version": FORMAT_VERSION,
         "experiment": experiment,

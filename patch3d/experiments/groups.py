@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +46,19 @@ def train_groups(
 ) -> None:
     """Writes `patch_path` for every named range and target that does not have one yet."""
     groups = list(itertools.product(_parts(list(ranges), _RANGES), _parts(targets, _TARGETS)))
-    for number, (names, some) in enumerate(groups, start=1):
+
+    def train(name: str, names: Sequence[str], some: Sequence[int]) -> None:
         files = [patch_path(experiment.run.folder, n, target) for n in names for target in some]
         if all(file.exists() for file in files):
-            continue
+            return
         own = [ranges[name] for name in names]
         trainer = PatchTrainer.create(
             experiment.train_key, experiment.classifier, some, own, camera, config
         )
-        state = experiment.optimize(f"{stage}_{number}_of_{len(groups)}", trainer, images)
+        state = experiment.optimize(name, trainer, images)
         for file, patch in zip(files, np.concatenate(np.asarray(state.patch)), strict=True):
             file.parent.mkdir(parents=True, exist_ok=True)
             write_bytes(file, encode_png(patch))
+
+    named = {f"{stage}_{i}_of_{len(groups)}": group for i, group in enumerate(groups, start=1)}
+    experiment.run.share({name: partial(train, name, *group) for name, group in named.items()})

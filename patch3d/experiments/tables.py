@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -169,7 +170,9 @@ class TablesExperiment(ScreeningExperiment):
                     f"{name}-{number}", lambda: run_trials(key, *inputs, bar.update)._asdict()
                 )["predictions"]
 
-            predictions = np.concatenate([step(*part) for part in enumerate(parts)], 1)
+            steps = {f"sweep_{name}_{i}": partial(step, i, rows) for i, rows in enumerate(parts)}
+            self.run.prepare(steps)
+            predictions = np.concatenate([step() for step in steps.values()], 1)
         pairs = [(trained, target) for trained in ranges for target in targets]
         return {
             pair: Sweep(grid, pair[1], own.reshape(len(photos), *grid.shape))

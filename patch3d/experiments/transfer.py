@@ -57,8 +57,5 @@ class TransferExperiment(PhotoExperiment):
             passes("Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier)
         ]
 
-    def train(self) -> None:
-        """There is nothing to train."""
-
     def evaluate(self, folder: Path) -> Findings:
         return score(self, self.settings.scoring, self.file, folder)

@@ -30,13 +30,19 @@ def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
         x,
         kernel,
         cpu=partial(_conv_cpu, stride=stride, padding=padding),
-        default=partial(
-            lax.conv_general_dilated,
-            window_strides=(stride, stride),
-            padding=[(padding, padding)] * 2,
-            dimension_numbers=("HWNC", "HWIO", "HWNC"),
-        ),
+        default=partial(_conv_native, stride=stride, padding=padding),
     )
+
+
+def _conv_native(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+    """Under JAX's matmul precision `bfloat16`, which alone means TF32 on a GPU, really in that."""
+    mixed = jax.config.values["jax_default_matmul_precision"] == "bfloat16"
+    operands = (part.astype(jnp.bfloat16) if mixed else part for part in (x, kernel))
+    layout = ("HWNC", "HWIO", "HWNC")
+    y = lax.conv_general_dilated(
+        *operands, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=layout
+    )  # type: ignore[call-arg,misc]
+    return y.astype(x.dtype)
 
 
 @partial(jax.jit, static_argnames=("stride", "padding"))

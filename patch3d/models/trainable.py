@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from patch3d.core.devices import split
 from patch3d.models.conv import conv, depthwise
 from patch3d.models.folded import NORM_EPSILON, Folded, Variables
 from patch3d.models.maps import flattened
@@ -62,7 +63,9 @@ class Trainable(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: bool) -> Array:
-        return self.spec.run(_Trainable(training), self.spec.maps(images))
+        return self.spec.run(
+            _Trainable(training), self.spec.maps(split(images) if training else images)
+        )
 
 
 def batch_statistics(

@@ -7,13 +7,16 @@ import pytest
 
 import artifact_design as ad
 from artifact_design.colors import color_gradient, edge_colors
+from artifact_design.legibility import least_contrast
 from artifact_design.synthesis import Synthesizer
 
 TOY = {"architecture": "small_cnn", "batch_size": 32, "attack_steps": 1}
 
 
 def test_the_colour_gradient_points_away_from_what_the_model_wants(key, redness):
-    synthesizer = Synthesizer.create(ad.load_standard()).with_colors(jnp.full((7, 3), 0.5))
+    synthesizer = Synthesizer.create(ad.load_standard(), None, range(7)).with_colors(
+        jnp.full((7, 3), 0.5)
+    )
     labels, defense = jnp.array([0, 0, 1, 1]), ad.PGDDefense(epsilon=2 / 255)
     gradient = jax.jit(color_gradient, static_argnums=(4, 5))(
         key, synthesizer, redness, labels, defense, 2
@@ -22,7 +25,13 @@ def test_the_colour_gradient_points_away_from_what_the_model_wants(key, redness)
 
 
 def test_algorithm_1_steps_one_class_in_each_iteration(key):
-    search = {"color_iterations": 9, "color_step": 0.1, "color_images": 2, "color_attack_steps": 1}
+    search = {
+        "color_iterations": 9,
+        "color_step": 0.1,
+        "color_images": 2,
+        "color_attack_steps": 1,
+        "min_contrast": 1,
+    }
     result = ad.optimize_colors(
         key, ad.load_standard(), steps=19, color_start="grey", color_classes="one", **TOY, **search
     )
@@ -32,13 +41,19 @@ def test_algorithm_1_steps_one_class_in_each_iteration(key):
     np.testing.assert_array_equal(result.standard.colors, result.history[-1])
 
 
-def test_only_the_chosen_classes_change_and_stickers_can_be_the_threat(key):
+def test_only_the_chosen_classes_change_legibly_under_both_threats(key):
     standard = ad.load_standard()
-    physical = {"defense": "doa", "training_candidates": 1, "color_attack_steps": 1}
+    physical = {
+        "defense": "joint",
+        "training_candidates": 1,
+        "digital_steps": 1,
+        "color_attack_steps": 1,
+    }
     search = {"color_iterations": 3, "color_images": 1, "optimized_classes": "cyclists, 2"}
     result = ad.optimize_colors(key, standard, steps=3, **TOY, **physical, **search)
     changed = np.isin(range(7), [2, 6])
-    assert result.standard.solid.tolist() == changed.tolist()
+    assert [bool(sign.regions[0].color) for sign in result.standard.signs] == changed.tolist()
+    assert all(least_contrast(sign).min() >= 3 for sign in result.standard.signs)
     assert (np.diff(result.history, axis=0) != 0).any((0, 2)).tolist() == changed.tolist()
     np.testing.assert_array_equal(result.standard.artwork()[0], standard.artwork()[0])
 

@@ -6,6 +6,7 @@ from PIL import Image
 
 import artifact_design as ad
 from artifact_design.experiments import EXPERIMENTS
+from artifact_design.vision import contrast
 from patch3d.core.main import main
 
 TOY = ["--architecture=small_cnn", "--steps=2", "--batch_size=2", "--attack_steps=1"]
@@ -14,7 +15,7 @@ TOY = ["--architecture=small_cnn", "--steps=2", "--batch_size=2", "--attack_step
 @pytest.fixture(scope="module")
 def two_signs(tmp_path_factory):
     whole = ad.load_standard()
-    standard = ad.Standard.from_signs("two", whole.signs[1:3], [None, None])
+    standard = ad.Standard("two", whole.signs[1:3])
     return f"--standard={ad.save_standard(tmp_path_factory.mktemp('two'), standard)}"
 
 
@@ -47,8 +48,11 @@ def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two
     cells = {c["arm"]: c for c in metrics["cells"]}
     for arm in cells.keys() - {"original"}:
         assert standard(arm).signs[second] == original.signs[second]
-        assert standard(arm).signs[first].pictogram != original.signs[first].pictogram
-        assert standard(arm).solid.tolist() == [first == 0, first == 1]
+        assert (
+            standard(arm).signs[first].regions[0].drawing
+            != original.signs[first].regions[0].drawing
+        )
+        assert [bool(s.regions[0].color) for s in standard(arm).signs] == [first == 0, first == 1]
     assert standard("pictograms").colors[first].tolist() == [0, 0, 0]
     assert set(standard("edge_colors").colors[first].tolist()) <= {0, 1}
     np.testing.assert_array_equal(standard("retrained").colors, standard("optimized").colors)
@@ -104,3 +108,26 @@ def test_table_2_trains_on_both_kinds_of_sign_and_tests_on_both(train, two_signs
 def test_contradictory_flags_are_refused(tmp_path, capsys, flags, message):
     assert main(EXPERIMENTS, ["train", f"--workdir={tmp_path}/a", "--preset=digital", *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_each_floor_holds_for_its_own_standard(train, two_signs, tmp_path):
+    attack = ["--attacks=pgd", "--iterations=1", "--test_images=8", "--validation_steps=1"]
+    flags = ["--preset=legibility_quick", "--floors=1,12", "--seeds=1", "--color_images=1"]
+    metrics = train(tmp_path, *flags, two_signs, *TOY, *attack)
+    low, high = (ad.load_standard(tmp_path / row["best_folder"]) for row in metrics["floors"])
+    assert contrast(low.colors, np.ones(3)).min() < 12 <= contrast(high.colors, np.ones(3)).min()
+    assert (tmp_path / "figures/contrast.png").is_file()
+
+
+def test_the_worst_case_counts_images_that_withstand_both_attackers(train, two_signs, tmp_path):
+    attack = ["--attacks=pgd,roa_gradient", "--iterations=1", "--test_images=8"]
+    search = ["--color_images=1", "--digital_steps=1", "--color_attack_steps=1"]
+    metrics = train(tmp_path, "--preset=threats_quick", two_signs, *TOY, *attack, *search)
+    for arm in ("digital", "physical", "joint"):
+        files = (tmp_path / arm / f"{threat}_images.csv" for threat in ("digital", "physical"))
+        robust = [
+            [row["robust"] == "1" for row in csv.DictReader(f.read_text().splitlines())]
+            for f in files
+        ]
+        counts = [metrics[arm][name]["count"] for name in ("digital", "physical", "robust")]
+        assert counts == [*np.sum(robust, 1), np.all(robust, 0).sum()]

@@ -41,7 +41,7 @@ def test_the_search_is_greedy_and_takes_the_weakest_class_first(key, pool, choic
     assert [(turn.label, turn.choice) for turn in rounds] == [(3, 2), (0, last)]
     assert rounds[1].before == pytest.approx(5.7 / 7)
     assert standard.signs[3].pictogram == pool[3][2]
-    assert (bool(standard.solid[3]), standard.colors[3].tolist()) == (True, [0, 0, 0])
+    assert standard.signs[3].regions[0].color == (0, 0, 0)
     np.testing.assert_array_equal(standard.artwork()[1], STANDARD.artwork()[1])
 
 

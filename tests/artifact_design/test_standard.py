@@ -3,11 +3,12 @@ import csv
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 import artifact_design as ad
 from artifact_design.drawings import Drawing
+from artifact_design.lettering import built_in_font
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 10 10">{}</svg>'
 NESTED = base64.b64encode(SVG.format('<image href="dot.png"/>').encode()).decode()
@@ -46,7 +47,7 @@ def test_svg_and_png_drawings_are_composed_in_their_colours(file):
 
 def test_a_built_in_blank_needs_no_file(file):
     file.write_text(TOML.replace("blank.svg", "triangle"))
-    np.testing.assert_array_equal(ad.load_standard(file).blanks[0], ad.load_standard().blanks[6])
+    assert ad.load_standard(file).signs[0].blank == ad.load_standard().signs[6].blank
 
 
 def test_a_windows_file_gives_the_same_standard(file):
@@ -94,6 +95,13 @@ def test_the_saved_artwork_and_colour_table_show_the_standard(file, tmp_path):
         ("left.svg", "../left.svg", "outside the standard's folder"),
         ("left.svg", "blank.svg", "transparent background"),
         ("\n[[signs]]", "format_version = 2\n[[signs]]", "this release reads 1"),
+        ('"left"', '"left"\nfree = ["grond"]', "no region 'grond'"),
+        ('"left"', '"left"\ntext = "A"', "give it a font"),
+        ('"left"', '"left"\nregions = [{ name = "symbol", drawing = "left.svg" }]', "its own name"),
+        ('pictogram = "left.svg"', 'font = "DejaVuSan"', "did you mean 'DejaVuSans'"),
+        ('pictogram = "left.svg"', 'font = "../a.ttf"', "outside the standard's folder"),
+        ('pictogram = "left.svg"', 'font = "a.ttf"', "cannot read the font"),
+        ('pictogram = "left.svg"', 'font = "cmr10"\ntext = "\\u4eac"', "cannot write"),
         ('"left"', "left", r"mine\.toml.*line 3"),
     ],
 )
@@ -117,3 +125,19 @@ def test_a_drawing_cannot_depend_on_anything_outside_it(file, body, message):
     file.with_name("left.svg").write_text(SVG.format(body))
     with pytest.raises(ValueError, match=message):
         ad.load_standard(file)
+
+
+def test_plates_show_each_character_upright_with_ink_and_ground_free():
+    plates = ad.load_standard("plates")
+    assert "".join(plates.class_names) == "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+    assert plates.free_colors.tolist() == [[1, 1, 1], [0, 0, 0]] * 36
+    font = ImageFont.truetype(built_in_font("DejaVuSansMono-Bold"), 0.6 * 192 / 0.729)
+    for name, drawn in zip(plates.class_names, plates.artwork()[..., 0] < 0.5, strict=True):
+        page = Image.new("1", (300, 300))
+        ImageDraw.Draw(page).text((50, 50), name, 1, font)
+        ours = Image.fromarray(drawn)
+        ours = ours.crop(ours.getbbox())
+        theirs = page.crop(page.getbbox()).resize(ours.size)
+        assert np.mean(np.array(ours) == np.array(theirs)) > 0.93, name
+    two = ad.Standard("two", plates.signs[10:12])
+    assert [len(set(fonts)) for fonts in ad.load_pool(two, "fonts").values()] == [5, 5]

@@ -74,17 +74,17 @@ def test_training_draws_never_use_a_held_out_scene(key, synthesizer):
 
 
 def test_scenes_are_mirrored_and_pictograms_are_not(synthesizer):
-    np.testing.assert_allclose(
-        synthesizer.grounds[0, 1], synthesizer.grounds[0, 0, :, ::-1], atol=0.02
-    )
-    for red, _, _, alpha in np.moveaxis(synthesizer.pictograms[0], -1, 1):
-        columns = np.arange(48)  # The overtaking car is the red one, on the left.
-        assert (
-            np.average(columns, weights=red.sum(0)) < np.average(columns, weights=alpha.sum(0)) - 3
-        )
+    bare = ad.Standard("bare", tuple(sign.bare for sign in ad.load_standard().signs))
+    views = Synthesizer.create(bare).grounds[0]
+    np.testing.assert_allclose(views[1], views[0, :, ::-1], atol=0.02)
+    for missing in views - synthesizer.grounds[0]:
+        # The overtaking car is the red one, on the left: it takes away little red.
+        red, green = (np.average(np.arange(48), weights=missing[..., c].sum(0)) for c in (0, 1))
+        assert green < red - 2
 
 
-def test_colour_gradients_match_finite_differences(key, synthesizer):
+def test_colour_gradients_match_finite_differences(key):
+    synthesizer = Synthesizer.create(ad.load_standard(), None, range(7))
     recipes = synthesizer.draw(key, jnp.arange(7))
     loss = jax.jit(
         lambda colors: (synthesizer.with_colors(colors).render(recipes) ** 2).sum((1, 2))

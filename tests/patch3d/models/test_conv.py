@@ -91,3 +91,8 @@ def test_accelerators_get_the_native_convolution_and_its_gradient(platform):
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert program.count("stablehlo.convolution") == 3
     assert "dot_general" not in program
+    assert "bf16" not in program
+    with jax.default_matmul_precision("bfloat16"):
+        traced = gradient.trace(np.ones((12, 12, 8, 64), "f"), np.ones((3, 3, 64, 8), "f"))
+        lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
+    assert sum("stablehlo.convolution" in line and "bf16" in line for line in lines) == 3

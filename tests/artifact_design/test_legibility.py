@@ -1,0 +1,91 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from skimage import color as skimage_color
+
+import artifact_design as ad
+from artifact_design import vision
+from artifact_design.legibility import Constraints, grounds
+
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
+COLORS = np.random.default_rng(0).random((200, 3))
+descend = jax.jit(Constraints.descend)
+
+
+@pytest.fixture(scope="module")
+def plates():
+    return ad.Standard("three", ad.load_standard("plates").signs[:3])
+
+
+def constraints(standard, **limits):
+    return Constraints.create(standard, ad.ColorLimits(**limits), range(len(standard.signs)))
+
+
+def test_contrast_has_wcags_values():
+    greys = np.array([0x00, 0x76, 0x94, 0x95])[:, None] * np.ones(3) / 255
+    ratios = vision.contrast(greys, np.ones(3))
+    np.testing.assert_allclose(ratios.T, [[21, 4.54, 3.03, 2.995]] * 4, atol=0.005)
+    assert vision.contrast(np.eye(3), np.ones(3))[:, 0] == pytest.approx([4, 1.37, 8.59], abs=0.01)
+
+
+def test_simulated_vision_matches_colorspacious():
+    convert = pytest.importorskip("colorspacious").cspace_convert
+    for index, kind in enumerate(["protanomaly", "deuteranomaly", "tritanomaly"], start=1):
+        space = {"name": "sRGB1+CVD", "cvd_type": kind, "severity": 100}
+        expected = convert(COLORS, space, "sRGB1").clip(0, 1)
+        np.testing.assert_allclose(vision.simulated(COLORS)[:, index], expected, atol=1e-4)
+
+
+def test_difference_matches_scikit_image():
+    expected = skimage_color.deltaE_cie76(*map(skimage_color.rgb2lab, (COLORS, COLORS[::-1])))
+    np.testing.assert_allclose(vision.difference(COLORS, COLORS[::-1]), expected, atol=0.05)
+
+
+def test_a_regions_ground_is_what_shows_around_it(plates):
+    assert list(grounds(ad.load_standard().signs[0])) == [(0, -1, (1, 1, 1))]
+    assert list(grounds(plates.signs[0])) == [(1, 0, (1, 1, 1))]  # The ground hides the blank.
+
+
+@given(seed=st.integers(0, 999), floor=st.sampled_from([1.5, 3, 7, 20]), near=st.booleans())
+def test_no_start_or_step_leaves_the_limits_even_in_eight_bits(plates, seed, floor, near):
+    limits = constraints(plates, min_contrast=floor, max_difference=40 if near else 1000)
+    rng = np.random.default_rng(seed)
+    colors = limits.nearest(rng.random((6, 3), np.float32))
+    for _ in range(6):
+        exported = np.round(255 * np.asarray(colors)) / 255
+        assert vision.contrast(exported[::2], exported[1::2]).min() >= floor - 1e-4
+        assert not near or vision.difference(colors, plates.free_colors).max() <= 40.001
+        _, colors = descend(limits, colors, rng.standard_normal((6, 3), np.float32), 0.2)
+
+
+def test_a_step_follows_the_sign_until_it_meets_the_floor_and_then_slides_along_it():
+    limits, colors = constraints(ad.load_standard()), np.full((7, 3), 0.1, np.float32)
+    to_yellow = np.tile(np.float32([-1, -1, 1]), (7, 1))
+    np.testing.assert_array_equal(limits.nearest(colors), colors)
+    np.testing.assert_allclose(descend(limits, colors, to_yellow, 0.05)[1][0], [0.15, 0.15, 0.05])
+    for _ in range(60):
+        _, colors = descend(limits, colors, to_yellow, 0.05)
+    assert vision.contrast(colors[0], np.ones(3)).min() == pytest.approx(3, abs=0.15)
+    lattice = np.indices((41, 41, 1)).reshape(3, -1).T / 40
+    best = lattice[vision.contrast(lattice, np.ones(3)).min(1) >= 3].sum(1).max()
+    assert colors[0].sum() > best - 0.06
+
+
+def test_with_inks_only_the_legible_ones_are_used():
+    limits = constraints(ad.load_standard(), inks="yellow,000080,c1121c")
+    aims = np.tile(np.float32([0, 0, 0.5]), (7, 1))
+    seen = set()
+    for _ in range(12):
+        aims, colors = descend(limits, aims, np.tile(np.float32([-1, -1, 1]), (7, 1)), 0.1)
+        seen.add(tuple(np.round(255 * colors[0]).tolist()))
+    assert seen == {(0, 0, 0x80), (0xC1, 0x12, 0x1C)}
+
+
+def test_limits_that_nothing_meets_are_refused():
+    with pytest.raises(ValueError, match=r"symbol of 'no passing' within .*inks=yellow"):
+        constraints(ad.load_standard(), inks="yellow")
+    with pytest.raises(ValueError, match="did you mean 'symbol'"):
+        ad.load_standard().with_free("symbols")
