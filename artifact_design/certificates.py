@@ -76,7 +76,9 @@ def export_properties(
     folder.mkdir(parents=True, exist_ok=True)
     export_onnx(folder / "model.onnx", classifier)
     for index, label in enumerate(truth):
-        values = np.float64(as_float(photos[np.array([index])])[0]).transpose(2, 0, 1).ravel()
+        values = (
+            np.asarray(as_float(photos[np.array([index])])[0], float).transpose(2, 0, 1).ravel()
+        )
         ends = zip((values - epsilon).clip(0), (values + epsilon).clip(None, 1), strict=True)
         classes = range(classifier.num_classes)
         lines = [

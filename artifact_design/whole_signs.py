@@ -47,7 +47,8 @@ def signs_from_files(files: Sequence[Path]) -> list[Sign]:
         outline = labels >= 0
         blank = next((b for o, b in blanks if (o ^ outline).sum() < 0.015 * outline.sum()), None)
         if blank is None:
-            blank = _traced(f"{file.stem}.svg", outline, "#fff")
+            # A little smaller, so that it shows nowhere from under the regions.
+            blank = _traced(f"{file.stem}.svg", ndimage.binary_erosion(outline, None, 4), "#fff")
             blanks.append((outline, blank))
         regions = tuple(
             Region(
@@ -68,6 +69,8 @@ def _flat_colors(pixels: np.ndarray) -> tuple[Int[np.ndarray, "r r"], Int[np.nda
     flat = inside & (pixels[..., 3] == 255)
     for shift in [(0, 1), (1, 0), (1, 1)]:
         flat &= codes == np.roll(codes, shift, (0, 1))
+    for axis in (0, 1):  # Every pixel of a flat block of four.
+        flat |= np.roll(flat, -1, axis)
     found, counts = np.unique(codes[flat], return_counts=True)
     labels, colors = np.full(inside.shape, -1), list[np.ndarray]()
     for code in found[np.argsort(-counts)][: (counts >= _LEAST).sum()]:
@@ -94,6 +97,10 @@ def _layers(labels: Int[np.ndarray, "r r"]) -> Iterator[tuple[str, int, Mask]]:
     hull = Image.new("1", labels.shape)
     ImageDraw.Draw(hull).polygon(points[spatial.ConvexHull(points).vertices].ravel().tolist(), 1)
     field = ndimage.binary_erosion(np.asarray(hull) & (depth >= depth[ground].min()), iterations=3)
+    # Where the outline bends inwards, bits of the border reach into the hull, but not far.
+    pieces, _ = ndimage.label(field & ~ground)
+    rim = field & ~ndimage.binary_erosion(field)
+    field &= ~np.isin(pieces, np.setdiff1d(pieces[rim], [0, *np.unique(pieces[middle])]))
 
     def present(where: Mask) -> dict[int, Mask]:
         masks = {label: where & (labels == label) for label in range(labels.max() + 1)}

@@ -101,7 +101,7 @@ def patches(inputs: Inputs, count: int, batch: int, steps: int, art: bool = Fals
     images, ranges = inputs.photos(batch * steps), patch3d.PoseRange()
     view = (patch3d.Camera(), DEFAULT_SIDE, (224, 224))
     poses = ranges.sample(key, (steps, batch), *view)
-    recipe = patch3d.PAPER_RECIPE | {"steps": steps, "batch_size": batch}
+    recipe: dict[str, Any] = patch3d.PAPER_RECIPE | {"steps": steps, "batch_size": batch}
 
     def ours() -> np.ndarray:
         return np.asarray(

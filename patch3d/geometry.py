@@ -91,7 +91,7 @@ def image_from_patch(pose: Pose, camera: Camera, side: float, shape: tuple[int, 
     height, width = shape
     frame, focal = _frame(pose), camera.focal_length(width)
     if camera.fill:
-        focal = camera.fill * width * jnp.linalg.norm(frame[:, 2]) / side  # type: ignore[assignment]
+        focal = camera.fill * width * jnp.linalg.norm(frame[:, 2]) / side
     intrinsics = jnp.array([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
     plane_from_patch = jnp.array([[side, 0, -side / 2], [0, side, -side / 2], [0, 0, 1]])
     if camera.aim == "patch":

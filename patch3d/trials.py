@@ -147,7 +147,7 @@ def _run_spread(
     photos: Any,
     *how: Any,
 ) -> tuple[Array, Array]:
-    return spread(lambda some: _run(key, classifier, patches, targets, *some, *how), photos)  # type: ignore[call-arg]
+    return spread(lambda some: _run(key, classifier, patches, targets, *some, *how), photos)
 
 
 def _run(

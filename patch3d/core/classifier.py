@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.checks import as_float, check_images
+from patch3d.core.kernels.rewrite import with_our_kernels
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 
@@ -89,7 +90,7 @@ class Classifier:
             )
         # A new wrapper is traced anew, so it sees today's values of what `function` closes over.
         wrapped = Partial(lambda *arguments: function(*arguments))
-        forward = function if isinstance(function, Partial) else wrapped
+        forward = Partial(with_our_kernels, function if isinstance(function, Partial) else wrapped)
         return Classifier(forward, names, preprocessing or Preprocessing(), randomized)
 
     @property

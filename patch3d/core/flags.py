@@ -6,12 +6,14 @@ import shlex
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from absl import flags
 
 from patch3d.core.files import read_text
 from patch3d.core.settings import Declared, Settings
+
+S = TypeVar("S", bound=Settings)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel holds the flagfiles inside the package; a checkout holds them beside it.
@@ -128,7 +130,7 @@ def describe(settings: Settings) -> str:
     return _define(settings).get_help(include_special_flags=False)
 
 
-def apply(settings: Settings, texts: dict[str, str]) -> Settings:
+def apply(settings: S, texts: dict[str, str]) -> S:
     """Returns `settings` with the flags applied. A flag that it would ignore is an error."""
     settings = settings.chosen(texts)
     values, declared = _define(settings), settings.declared()

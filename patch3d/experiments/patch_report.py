@@ -61,7 +61,7 @@ class Trials:
         return jax.tree.map(lambda field: field[photo, columns], self.poses)
 
 
-def findings(trials: Trials, counts: str, warnings: Sequence[str]) -> Findings:
+def findings(trials: Trials, counts: str, warnings: list[str]) -> Findings:
     swept, drawn = np.split(trials.predictions, [math.prod(trials.grid.shape)], axis=1)
     sweep = Sweep(trials.grid, trials.target, swept.reshape(-1, *trials.grid.shape))
     scores, name = sweep_report.scores([sweep]), trials.classifier.short_name(trials.target)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from patch3d.models.conv import conv, depthwise
+from patch3d.core.kernels.conv import conv, depthwise
+from patch3d.core.kernels.maps import flattened
 from patch3d.models.folded import Folded, Weights
-from patch3d.models.maps import flattened
 from patch3d.models.network import FoldedModel
 
 
@@ -52,7 +52,7 @@ class Bounds:
         return self._affine(partial(depthwise, stride=stride, padding=size // 2), x, name)
 
     def dense(self, x: Box, name: str, features: int) -> Box:
-        flat = Box(*(flattened(part) for part in (x.centre, x.radius)))
+        flat = Box(flattened(x.centre), flattened(x.radius))
         kernel, _ = self.weights[name]
         box = self._affine(jnp.matmul, flat, name)
         return box._replace(made_from=(flat.widened(len(kernel)), kernel))

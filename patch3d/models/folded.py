@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from patch3d.core.kernels.conv import conv, depthwise
+from patch3d.core.kernels.maps import flattened
+from patch3d.core.kernels.pool import max_pool
 from patch3d.models.architectures import Architecture
-from patch3d.models.conv import conv, depthwise
-from patch3d.models.maps import flattened
-from patch3d.models.pool import max_pool
 
 NORM_EPSILON = 1e-5
 

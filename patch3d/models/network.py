@@ -9,12 +9,12 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from patch3d.core.classifier import Classifier, WindowLogits
+from patch3d.core.kernels.maps import Maps, to_maps
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 from patch3d.models.architectures import ARCHITECTURES, Layers
 from patch3d.models.description import Inputs
 from patch3d.models.folded import Folded, Variables, Weights, fold
-from patch3d.models.maps import Maps, to_maps
 from patch3d.models.windowed import Recording, Window, Windowed
 
 
@@ -36,7 +36,7 @@ class ModelSpec:
         """The first layer's input."""
         return to_maps(self.inputs.normalize(images))
 
-    def run(self, layers: Layers, normalized: Any) -> Array:
+    def run(self, layers: Layers, normalized: Any) -> Any:
         """The architecture's logits under the given layer operations."""
         return ARCHITECTURES[self.architecture](layers, normalized, len(self.inputs.class_names))
 

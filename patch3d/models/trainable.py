@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from patch3d.core.devices import split
-from patch3d.models.conv import conv, depthwise
+from patch3d.core.kernels.conv import conv, depthwise
+from patch3d.core.kernels.maps import flattened
 from patch3d.models.folded import NORM_EPSILON, Folded, Variables
-from patch3d.models.maps import flattened
 from patch3d.models.network import ModelSpec
 
 _MOMENTUM = 0.9

@@ -13,10 +13,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from patch3d.models.conv import conv, depthwise
+from patch3d.core.kernels.conv import conv, depthwise
+from patch3d.core.kernels.maps import Maps
+from patch3d.core.kernels.pool import max_pool
 from patch3d.models.folded import Folded, Weights
-from patch3d.models.maps import Maps
-from patch3d.models.pool import max_pool
 
 
 class Recording(Folded):

@@ -41,7 +41,8 @@ def test_bounds_hold_every_point_of_the_box(random_model, monkeypatch):
 def test_the_bound_of_a_linear_model_is_its_optimum(random_model, monkeypatch):
     linear = lambda layers, x, classes: layers.dense(x, "fc", classes)  # noqa: E731
     monkeypatch.setitem(patch3d.models.architectures.ARCHITECTURES, "linear", linear)
-    network = Network.from_variables(*random_model("linear", (2, 2)))
+    spec, variables = random_model("linear", (2, 2))
+    network = Network.from_variables(spec, {**variables, "batch_stats": {}})
     image = np.random.default_rng(0).random((1, 2, 2, 3), np.float32)
     corners = image + 0.2 * (2 * np.indices([2] * 12).reshape(12, -1).T - 1).reshape(-1, 2, 2, 3)
     logits = network(corners.clip(0, 1).astype(np.float32))

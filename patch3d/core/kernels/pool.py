@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from patch3d.models.maps import Maps, pad_to
+from patch3d.core.kernels.maps import Maps, pad_to
 
 
 @partial(jax.jit, static_argnames=("size", "stride", "padding"))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from patch3d.models.maps import Kernel, Maps, output_size
+from patch3d.core.kernels.maps import Kernel, Maps, output_size
 
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # With infinity; more would lose too much precision.
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from patch3d.models.conv import conv
-from patch3d.models.pool import max_pool
-from patch3d.models.winograd import _matrices, axes, transformed, winograd
+from patch3d import Classifier
+from patch3d.core.kernels.conv import conv
+from patch3d.core.kernels.pool import max_pool
+from patch3d.core.kernels.winograd import _matrices, axes, transformed, winograd
 
 
 def assert_same_with_gradients(ours, oracle, *inputs):
@@ -96,3 +97,29 @@ def test_accelerators_get_the_native_convolution_and_its_gradient(platform):
         traced = gradient.trace(np.ones((12, 12, 8, 64), "f"), np.ones((3, 3, 64, 8), "f"))
         lines = traced.lower(lowering_platforms=(platform,)).as_text().splitlines()
     assert sum("stablehlo.convolution" in line and "bf16" in line for line in lines) == 3
+
+
+def test_a_users_function_keeps_its_values_and_loses_xlas_slow_operations():
+    rng = np.random.default_rng(0)
+    first, second, each, oblong = (
+        rng.standard_normal(shape, np.float32)
+        for shape in [(4, 4, 3, 5), (5, 5, 3, 3), (5, 1, 3, 3), (5, 5, 1, 3)]
+    )
+
+    def function(x):
+        layout = ("NHWC", "HWIO", "NCHW")
+        x = lax.conv_general_dilated(x, first, (2, 2), "SAME", dimension_numbers=layout)
+        x = lax.scan(
+            lambda x, _: (jax.nn.relu(lax.conv(x, second, (1, 1), "SAME")), 0), x, length=2
+        )[0]
+        x = jax.jit(
+            partial(lax.conv_general_dilated, feature_group_count=5), static_argnums=(2, 3)
+        )(x, each, (1, 1), "VALID")
+        x = lax.reduce_window(x, -np.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "SAME")
+        return lax.conv(x, oblong, (1, 1), "SAME").mean((2, 3))
+
+    classifier, x = Classifier.from_function(function, 5), rng.random((2, 16, 17, 3), np.float32)
+    assert_same_with_gradients(classifier.logits, function, x)
+    program = jax.jit(jax.grad(lambda x: classifier.logits(x).sum())).lower(x).as_text()
+    assert program.count("stablehlo.convolution") == 1  # The oblong kernel's gradient.
+    assert "select_and_scatter" not in program

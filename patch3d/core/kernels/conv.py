@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from patch3d.models.maps import Kernel, Maps, output_size, pad_to
-from patch3d.models.winograd import Axis, axes, transformed, winograd
+from patch3d.core.kernels.maps import Kernel, Maps, output_size, pad_to
+from patch3d.core.kernels.winograd import Axis, axes, transformed, winograd
 
 _WIDE = 64  # From this many channels, one tap is a large enough matrix product.
 # The choice of method counts multiplications. Measured in those are the other costs:
@@ -37,11 +37,9 @@ def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
 def _conv_native(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """Under JAX's matmul precision `bfloat16`, which alone means TF32 on a GPU, really in that."""
     mixed = jax.config.values["jax_default_matmul_precision"] == "bfloat16"
-    operands = (part.astype(jnp.bfloat16) if mixed else part for part in (x, kernel))
-    layout = ("HWNC", "HWIO", "HWNC")
-    y = lax.conv_general_dilated(
-        *operands, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=layout
-    )  # type: ignore[call-arg,misc]
+    left, right = (part.astype(jnp.bfloat16) if mixed else part for part in (x, kernel))
+    pads, layout = [(padding, padding)] * 2, ("HWNC", "HWIO", "HWNC")
+    y = lax.conv_general_dilated(left, right, (stride, stride), pads, dimension_numbers=layout)
     return y.astype(x.dtype)
 
 
@@ -77,11 +75,11 @@ def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
 
 def _plan(
     shape: tuple[int, ...], kernel: tuple[int, ...], stride: int, padding: int
-) -> tuple[Axis, Axis] | None:
+) -> tuple[Axis, ...] | None:
     """The cheapest way to use Winograd's method, if it beats one product for each tap."""
     (height, width, n, channels), (size, _, _, features) = shape, kernel
 
-    def cost(plan: tuple[Axis, Axis]) -> float:
+    def cost(plan: tuple[Axis, ...]) -> float:
         down, across = plan
         rows, cols = (axis.points * axis.tiles for axis in plan)
         products = (rows * cols * n + _PACKING * down.points * across.points) * channels * features
