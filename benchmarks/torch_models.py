@@ -27,28 +27,27 @@ class Mode:
 
     name: str
     flops: float = 0.0
-    _compiled: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    _per_image: int = 0
 
     def runner(self, model: Any, size: int, batch: int | None = None) -> Callable[[Tensor], Tensor]:
-        """Calls the model in this mode. It is compiled only for batches of the size `batch`."""
+        """Calls the job's model in this mode. It is compiled only for batches of size `batch`."""
         model, training = model.to(DEVICE), model.training
-        with FlopCounterMode(display=False) as counter, torch.no_grad():
-            model.eval()(torch.zeros(1, 3, size, size, device=DEVICE))
-        model.train(training)
+        compiled = batch and self.name == "compiled" and torch.compile(model, dynamic=False)
+        if not self._per_image:
+            with FlopCounterMode(display=False) as counter, torch.no_grad():
+                model.eval()(torch.zeros(1, 3, size, size, device=DEVICE))
+            self._per_image = counter.get_total_flops()
+            model.train(training)
 
         def run(images: Tensor) -> Tensor:
-            passes = 1 + images.requires_grad + 2 * training
-            self.flops += counter.get_total_flops() * len(images) * passes
-            if self.name == "compiled" and len(images) == batch:
-                images = images.contiguous(memory_format=torch.channels_last)
+            self.flops += self._per_image * len(images) * (1 + images.requires_grad + 2 * training)
+            if compiled and len(images) == batch:
                 frozen = not (training or images.requires_grad)
                 with (
                     torch._inductor.config.patch(freezing=frozen),
                     torch.set_grad_enabled(not frozen),
                 ):
-                    return self._compiled.setdefault(model, torch.compile(model, dynamic=False))(
-                        images
-                    )
+                    return compiled(images.contiguous(memory_format=torch.channels_last))
             with torch.autocast(DEVICE, torch.bfloat16, self.name == "bfloat16"):
                 return model(images).float()
 
