@@ -131,7 +131,7 @@ def autoattack(
         lambda: (
             ad.evaluate(jax.random.key(0), classifier, images, labels, **config.values()).robust
         ),
-        _baseline("sign", "autoattack", *problem, config),
+        _baseline("attack", "autoattack", *problem, config),
         _survivors,
         "pyautoattack",
         ("eager", "bfloat16"),
@@ -144,7 +144,7 @@ def stickers(inputs: Inputs, attack: str, count: int) -> Job:
     return Job(
         f"The attack {attack}, {len(problem[2])} signs",
         lambda: ad.evaluate(jax.random.key(0), *problem, attack).robust,
-        _baseline("sign", "stickers", *problem, *how),
+        _baseline("attack", "stickers", *problem, *how),
         _survivors,
     )
 
@@ -161,7 +161,7 @@ def pgd(inputs: Inputs, name: str, size: int, count: int) -> Job:
     return Job(
         f"10 steps of PGD, {len(images)} photos of {size} px, {name.partition('.')[0]}",
         lambda: ad.evaluate(jax.random.key(0), *problem, "pgd", epsilon=1e-6, iterations=10).robust,
-        _baseline("sign", "pgd", *problem, 1e-6, 10),
+        _baseline("attack", "pgd", *problem, 1e-6, 10),
         _survivors,
         modes=("eager", "bfloat16"),
     )
@@ -182,7 +182,7 @@ def training(inputs: Inputs, defense: str, batch: int, steps: int) -> Job:
     return Job(
         f"{defense.upper()} training, {steps} step(s) of {config.batch_size}, resnet18",
         lambda: np.asarray(trainer.advance(start, steps).losses),
-        _baseline("sign", "training", start, config, images, labels),
+        _baseline("training", "training", start, config, images, labels),
         lambda losses: f"first loss {losses[0]:.2f}",
     )
 
@@ -190,7 +190,7 @@ def training(inputs: Inputs, defense: str, batch: int, steps: int) -> Job:
 def instantiate(inputs: Inputs, name: str = "gtsrb7", most: int | None = None) -> Job:
     standard = ad.load_standard(name)
     count = 3 * most if most else 3150 * len(standard.signs)
-    kornia = _baseline("sign", "instantiate", Synthesizer.create(standard).grounds, count)
+    kornia = _baseline("synthesis", "instantiate", Synthesizer.create(standard).grounds, count)
     return Job(
         f"Instantiating {count:,} signs of {name}",
         lambda: ad.instantiate(jax.random.key(0), standard, most=most).train.images,

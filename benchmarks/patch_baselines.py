@@ -17,6 +17,7 @@ import patch3d
 from benchmarks.torch_layers import TorchNetwork
 from benchmarks.torch_models import DEVICE, Mode, tensor
 from patch3d.geometry import DEFAULT_SIDE, patch_from_image
+from patch3d.models.network import built_in
 
 _BATCH = 8 if DEVICE == "cpu" else 256
 
@@ -88,14 +89,22 @@ def training(
 def art(
     classifier: patch3d.Classifier, images: Any, target: int, batch: int, steps: int
 ) -> Callable[[], np.ndarray]:
-    """ART's attack with a square patch of the same size, on the folded channels-last model."""
+    """ART's attack with a square patch of the same size, on timm's model as it comes."""
+    import timm
     from art.attacks.evasion import AdversarialPatchPyTorch
     from art.estimators.classification import PyTorchClassifier
 
+    inputs = built_in(classifier, "ART").spec.inputs
     shape, scale = (3, *images.shape[1:3]), 55 / 224
     estimator = PyTorchClassifier(
-        *(TorchNetwork(classifier), torch.nn.CrossEntropyLoss(), shape, classifier.num_classes),
+        *(
+            timm.create_model("resnet50.tv_in1k", pretrained=True),
+            torch.nn.CrossEntropyLoss(),
+            shape,
+            classifier.num_classes,
+        ),
         clip_values=(0, 1),
+        preprocessing=tuple(np.float32([inputs.mean, inputs.std])),
         device_type="gpu" if DEVICE == "cuda" else "cpu",
     )
     photos = np.resize(images.transpose(0, 3, 1, 2), (batch * steps, *shape))

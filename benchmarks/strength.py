@@ -19,7 +19,7 @@ import artifact_design as ad
 from artifact_design.attacks.suite import ENSEMBLES
 from artifact_design.synthesis import Synthesizer, render_split
 from artifact_design.training import Source, Trainer
-from benchmarks.sign_baselines import autoattack
+from benchmarks.attack_baselines import autoattack
 from benchmarks.torch_models import Mode
 from patch3d import Classifier
 from patch3d.core.pytree import pytree

@@ -59,6 +59,13 @@ def trial_backdrops(key: PRNGKeyArray, rig: Rig, images: Any, numbers: Any) -> B
     return rig.backdrops(jax.random.fold_in(key, 2**31 - 1), images, numbers)
 
 
+def _exactly() -> Any:
+    """Verdicts are in float32, unless the user has chosen a precision."""
+    return jax.default_matmul_precision(
+        jax.config.values["jax_default_matmul_precision"] or "float32"
+    )
+
+
 def predict_without_patch(
     key: PRNGKeyArray, classifier: Classifier, images: Any, rig: Rig
 ) -> Int[np.ndarray, " n"]:
@@ -66,7 +73,8 @@ def predict_without_patch(
     size = even_batch_size(len(images), default_batch_size(images.shape[1:3]))
 
     def start(rows: np.ndarray) -> Array:
-        return top_class(classifier(trial_backdrops(key, rig, images[rows], rows).seen))
+        with _exactly():
+            return top_class(classifier(trial_backdrops(key, rig, images[rows], rows).seen))
 
     found = [part for _, part in overlapped(start, blocks(len(images), size))]
     return np.concatenate(found)[: len(images)]
@@ -105,7 +113,8 @@ def run_trials(
     def start(rows: np.ndarray) -> Any:
         own = jax.tree.map(lambda field: field[rows], (poses, kinds))
         inputs = (key, classifier, patches, np.array(targets), (images[rows], rows, *own))
-        return _run_spread(*inputs, rig, windows, size)
+        with _exactly():
+            return _run_spread(*inputs, rig, windows, size)
 
     full = (len(targets), *poses.z.shape)
     outcomes = Outcomes(np.empty(full, np.int32), np.empty(full, np.float32))

@@ -66,10 +66,7 @@ class Searching:
         self, classifier: Classifier, examples: Example, pending: np.ndarray, logits: np.ndarray
     ) -> Attempt:
         targets = np.argsort(-logits, axis=1, kind="stable")[:, self.rank - 1].astype(np.int32)
-        batch_size = default_batch_size(examples.image.shape[1:3])
-        # A second shape to compile, but a batch that is full.
-        if pending.sum() <= device_count() * (batch_size // 4):
-            batch_size //= 4
+        batch_size = _batch_size(pending.sum() / device_count(), examples.image.shape[1:3])
         masks = self._masks(classifier, examples, pending, batch_size)
         examples = examples._replace(target=targets, mask=masks)
         found = search(self.attack, classifier, examples, pending, batch_size, self.passes)
@@ -88,3 +85,9 @@ class Searching:
             some = jax.tree.map(lambda leaf, rows=rows: jnp.asarray(leaf)[rows], examples)
             masks[rows] = self.stickers.masks(classifier, some)
         return masks
+
+
+def _batch_size(waiting: float, shape: tuple[int, ...]) -> int:
+    """Of a few sizes to compile, the quickest. Each pass has a fixed cost, and so has an idle slot."""
+    full = default_batch_size(shape)
+    return min((full, full // 2, full // 4), key=lambda n: max(waiting / n, 1) * (n + full / 6))
