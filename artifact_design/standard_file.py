@@ -57,6 +57,12 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
 def _from_whole_signs(folder: Path, files: list[Path]) -> Standard:
     from artifact_design.whole_signs import signs_from_files  # SciPy is slow to import.
 
+    stems = {file.stem for file in files}
+    for other in sorted(folder.glob("[!.]*")):
+        if other.suffix.lower() == ".toml":
+            raise ValueError(f"{folder} holds {other.name}; give that file, or only whole signs")
+        if other.suffix.lower() in (".png", ".jpg", ".svgz") and other.stem not in stems:
+            raise ValueError(f"{other} would be left out; give each whole sign as a plain SVG")
     _check_count(str(folder), files)
     return _checked(folder.resolve().name, signs_from_files(files))
 

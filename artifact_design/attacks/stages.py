@@ -88,6 +88,6 @@ class Searching:
 
 
 def _batch_size(waiting: float, shape: tuple[int, ...]) -> int:
-    """Of a few sizes to compile, the quickest. Each pass has a fixed cost, and so has an idle slot."""
+    """The quickest of a few sizes. A pass has a fixed cost; an idle slot costs too."""
     full = default_batch_size(shape)
     return min((full, full // 2, full // 4), key=lambda n: max(waiting / n, 1) * (n + full / 6))

@@ -84,6 +84,8 @@ def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[
         f"within {config.threat()}. All {len(assessed.labels):,} attacked images count, also those "
         "wrong to begin with. Every success was confirmed by a plain float32 pass.",
         *found["notes"],
+        *["The problems for a verifier are in the run's verification folder."]
+        * bool(settings.properties),
         *[_CERTIFIED] * ("certified" in found),
         Table(
             ["Attack", f"Accuracy {order}", "Area covered" if found["covered"] else ""], by_attack

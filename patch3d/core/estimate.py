@@ -12,6 +12,7 @@ import numpy as np
 
 from patch3d.core.batching import default_batch_size
 from patch3d.core.classifier import Classifier
+from patch3d.core.devices import greatest
 
 _SAMPLE_SECONDS = 1.0
 
@@ -61,7 +62,7 @@ def estimate(works: Iterable[Work]) -> dict[str, str]:
 def _seconds(sample: Callable[[], Any]) -> float:
     began = time.perf_counter()
     jax.block_until_ready(sample())
-    return time.perf_counter() - began
+    return greatest(time.perf_counter() - began)[0]
 
 
 def _duration(seconds: float) -> str:

@@ -74,7 +74,7 @@ def test_searched_colours_are_synthesised_as_the_recoloured_standard_is(standard
     np.testing.assert_allclose(seen, painted.grounds, atol=1e-5)
 
 
-def test_a_shaded_sign_is_refused_by_name(tmp_path):
+def test_a_folder_that_cannot_be_read_whole_is_refused(tmp_path):
     shade = '<linearGradient id="g"><stop/><stop offset="1" stop-color="red"/></linearGradient>'
     (tmp_path / "a.svg").write_text(SVG.format(shade + DISC.format(50, "url(#g)")))
     with pytest.raises(ValueError, match="has 1 signs"):
@@ -82,6 +82,10 @@ def test_a_shaded_sign_is_refused_by_name(tmp_path):
     (tmp_path / "b.svg").write_text(SVG.format(SIGNS["2_blue"]))
     with pytest.raises(ValueError, match=r"a\.svg apart: it has shading"):
         ad.load_standard(tmp_path)
+    for other, message in [("z.png", "would be left out"), ("mine.toml", "give that file")]:
+        (tmp_path / other).touch()
+        with pytest.raises(ValueError, match=message):
+            ad.load_standard(tmp_path)
 
 
 def test_real_signs_of_every_outline_keep_their_look(data, tmp_path):
