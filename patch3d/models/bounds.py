@@ -44,7 +44,7 @@ class Bounds:
         self.weights, self.plain = weights, Folded(weights)
 
     def conv(self, x: Box, name: str, norm: str, features: int, size: int, stride: int = 1) -> Box:
-        return self._affine(partial(conv, stride=stride, padding=size // 2), x, name)
+        return self._affine(partial(conv, stride=stride, padding=size // 2, direct=True), x, name)
 
     def depthwise(
         self, x: Box, name: str, norm: str, features: int, size: int, stride: int = 1

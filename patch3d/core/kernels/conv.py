@@ -1,8 +1,7 @@
 """Convolution: XLA's own on accelerators, matrix products on a CPU.
 
 XLA's CPU kernels are slow on small maps and in every gradient, while its matrix
-product runs near the machine's peak. The rewrites here are plain JAX, so their
-gradients are matrix products too.
+product runs near the machine's peak. The gradients of these are matrix products too.
 """
 
 import itertools
@@ -18,18 +17,21 @@ from patch3d.core.kernels.maps import Kernel, Maps, output_size, pad_to
 from patch3d.core.kernels.winograd import Axis, axes, transformed, winograd
 
 _WIDE = 64  # From this many channels, one tap is a large enough matrix product.
-# The choice of method counts multiplications. Measured in those are the other costs:
+# The choice of method counts multiplications, and these other costs in the same unit:
 _PACKING = 20  # Of reading one weight for a matrix product.
 _PASS = 12  # Of reading or writing one value of a map.
 
 
-@partial(jax.jit, static_argnames=("stride", "padding"))
-def conv(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
-    """Cross-correlates maps, zero-padded equally on every side."""
+@partial(jax.jit, static_argnames=("stride", "padding", "direct"))
+def conv(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool = False) -> Maps:
+    """Cross-correlates maps, zero-padded equally on every side.
+
+    With `direct`, a CPU sums the plain products, whose rounding has a simple bound.
+    """
     return lax.platform_dependent(
         x,
         kernel,
-        cpu=partial(_conv_cpu, stride=stride, padding=padding),
+        cpu=partial(_conv_cpu, stride=stride, padding=padding, direct=direct),
         default=partial(_conv_native, stride=stride, padding=padding),
     )
 
@@ -61,14 +63,14 @@ def _taps(x: Maps, size: int, stride: int, padding: int, rows: int, cols: int) -
     ]
 
 
-def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
+def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool) -> Maps:
     size, _, channels, _ = kernel.shape
     rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
     if size == 1 and padding == 0:
         return _dot(x[::stride, ::stride], kernel[0, 0])
     if channels < _WIDE:
         return _unfolded(x, kernel, stride, padding, rows, cols)
-    if plan := _plan(x.shape, kernel.shape, stride, padding):
+    if size == 3 and not direct and (plan := _plan(x.shape, kernel.shape, stride, padding)):
         return winograd(x, transformed(kernel, *plan), *plan)
     return _tap_by_tap(x, kernel, stride, padding, rows, cols)
 
@@ -79,23 +81,23 @@ def _plan(
     """The cheapest way to use Winograd's method, if it beats one product for each tap."""
     (height, width, n, channels), (size, _, _, features) = shape, kernel
 
+    def mapping(first: int, second: int) -> int:
+        return first * (second + 2 * _PASS)
+
     def cost(plan: tuple[Axis, ...]) -> float:
         down, across = plan
         rows, cols = (axis.points * axis.tiles for axis in plan)
-        products = (rows * cols * n + _PACKING * down.points * across.points) * channels * features
-        into = rows * width * (height + 2 * _PASS) + rows * cols * (width + 2 * _PASS)
-        back = rows * cols * (down.outputs + 2 * _PASS) + down.outputs * cols * (
-            across.outputs + 2 * _PASS
-        )
-        return products + n * (channels * into + features * back)
+        products = rows * cols * n + _PACKING * down.points * across.points
+        into = rows * (mapping(width, height) + mapping(cols, width))
+        back = down.outputs * mapping(cols, across.outputs) + cols * mapping(rows, down.outputs)
+        return products * channels * features + n * (channels * into + features * back)
 
     best = min(
         itertools.product(*(axes(side, size, stride, padding) for side in shape[:2])), key=cost
     )
     taps = n * math.prod(size * axis.outputs - padding * (3 - stride) for axis in best)
-    direct = (taps + _PACKING * size**2) * channels * features + 2 * _PASS * taps * (
-        channels + features
-    )
+    products, copies = taps + _PACKING * size**2, 2 * _PASS * taps
+    direct = products * channels * features + copies * (channels + features)
     return best if cost(best) < direct else None
 
 

@@ -57,11 +57,8 @@ def _product(first: int, second: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
     """Matrices for which sum(a[i] b[j] c[i + j]) is the sum over points of (A a)(B b)(C c)."""
     points = first + second - 1
     if min(first, second) == 1:
-        return (
-            np.eye(points) if first > 1 else np.ones((points, 1)),
-            np.eye(points) if second > 1 else np.ones((points, 1)),
-            np.eye(points),
-        )
+        a, b = (np.eye(points) if count > 1 else np.ones((points, 1)) for count in (first, second))
+        return a, b, np.eye(points)
     dual = np.linalg.inv(_evaluation(points, points)).T
     return _evaluation(points, first), _evaluation(points, second), dual
 

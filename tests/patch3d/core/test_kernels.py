@@ -39,6 +39,7 @@ def xla_conv(stride, padding, x, kernel):
         ((9, 10, 2, 8), 3, 2, 1),  # narrow
         ((5, 6, 2, 64), 3, 2, 1),  # wide
         ((1, 2, 2, 64), 3, 1, 1),  # taps that read only padding
+        ((3, 2, 2, 64), 9, 1, 4),
         ((11, 12, 8, 64), 3, 1, 1),
         ((8, 7, 16, 64), 3, 1, 0),
     ],
