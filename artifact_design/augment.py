@@ -5,12 +5,14 @@ are this project's. They apply in the order in which a camera meets them.
 """
 
 import itertools
+from collections.abc import Callable
+from typing import Any
 
 import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from patch3d.core.warp import compose, resample
 
@@ -22,6 +24,7 @@ AUGMENTATIONS = (
     *("speckle", "gaussian_noise"),
 )
 MAX_FURTHER = 7
+_COSTLY = (AUGMENTATIONS[:3], AUGMENTATIONS[-2:], ("gaussian_blur", "downsample"), ("motion_blur",))
 
 Planes = Float[Array, "3 h w"]  # Channels first: a CPU vectorises along rows of pixels.
 Strengths = dict[str, Array]
@@ -36,19 +39,44 @@ def sample_strengths(key: PRNGKeyArray, leading: Int[Array, ""]) -> Float[Array,
     return jnp.where(rank <= jnp.floor(draws[-1] * (MAX_FURTHER + 1)), draws[count:-1], 0)
 
 
+def costly_steps(strengths: Float[Array, "15"]) -> Bool[Array, "4"]:
+    """Whether an image needs the warp, the noise, the smoothing and the motion blur."""
+    active = dict(zip(AUGMENTATIONS, strengths > 0, strict=True))
+    return jnp.stack([jnp.stack([active[name] for name in names]).any() for names in _COSTLY])
+
+
 def augment(
-    key: PRNGKeyArray, image: Float[Array, "h w 3"], strengths: Float[Array, "15"]
+    key: PRNGKeyArray,
+    image: Float[Array, "h w 3"],
+    strengths: Float[Array, "15"],
+    needed: Bool[Array, "4"] | None = None,
 ) -> Float[Array, "h w 3"]:
-    """Applies each augmentation at its strength; `key` gives directions and noise."""
-    s = dict(zip(AUGMENTATIONS, strengths, strict=True))
+    """Applies each augmentation at its strength; `key` gives directions and noise.
+
+    `needed` says which `costly_steps` any image of a batch needs. The others are then skipped.
+    """
+    s, own = dict(zip(AUGMENTATIONS, strengths, strict=True)), costly_steps(strengths)
     direction_key, noise_key = jax.random.split(key)
     geometry, weather, light, blur = jax.random.uniform(direction_key, (4, 10), minval=-1)
-    planes = _geometry(image, s, geometry).transpose(2, 0, 1)
-    planes = _blur(_light(_weather(planes, s, weather), s, light), s, blur)
-    # Two independent Gaussian noises are one, with the sum of their variances.
-    variance = (0.08 * s["gaussian_noise"]) ** 2 + (0.15 * s["speckle"] * planes) ** 2
-    planes += jnp.sqrt(variance + 1e-14) * jax.random.normal(noise_key, planes.shape)
+
+    def costly(index: int, step: Callable[..., Array], x: Array, *how: Any) -> Array:
+        if needed is None:
+            return step(x, s, *how)
+        # Exactly the same for an image, whatever the rest of its batch needs.
+        return jax.lax.cond(
+            needed[index], lambda: jnp.where(own[index], step(x, s, *how), x), lambda: x
+        )
+
+    planes = costly(0, _geometry, image, geometry).transpose(2, 0, 1)
+    planes = costly(3, _motion, _light(_weather(planes, s, weather), s, light), blur)
+    planes = costly(1, _noise, costly(2, _smoothed, planes), noise_key)
     return planes.clip(0, 1).transpose(1, 2, 0)
+
+
+def _noise(planes: Planes, s: Strengths, key: PRNGKeyArray) -> Planes:
+    """Two independent Gaussian noises are one, with the sum of their variances."""
+    variance = (0.08 * s["gaussian_noise"]) ** 2 + (0.15 * s["speckle"] * planes) ** 2
+    return planes + jnp.sqrt(variance + 1e-14) * jax.random.normal(key, planes.shape)
 
 
 def _geometry(image: Array, s: Strengths, u: Array) -> Array:
@@ -85,8 +113,8 @@ def _light(planes: Planes, s: Strengths, u: Array) -> Planes:
     return pix.adjust_contrast(planes, 1 - 0.5 * s["contrast"], channel_axis=0)
 
 
-def _blur(planes: Planes, s: Strengths, u: Array) -> Planes:
-    """Motion over up to 7 pixels, a Gaussian of sigma up to 1.5, and down to 1/3 resolution."""
+def _motion(planes: Planes, s: Strengths, u: Array) -> Planes:
+    """Over up to 7 pixels."""
     _, height, width = planes.shape
     path = 3 * s["motion_blur"] * jnp.linspace(-1, 1, 9)[:, None]
     down, across = (
@@ -100,9 +128,14 @@ def _blur(planes: Planes, s: Strengths, u: Array) -> Planes:
         for i, j in itertools.product(range(7), repeat=2)
         if max(abs(i - 3) - 1, 0) ** 2 + max(abs(j - 3) - 1, 0) ** 2 < 9
     ]
-    rows, cols = (_smoothing(length, s) for length in (height, width))
+    return sum(shifted[1:], shifted[0])
+
+
+def _smoothed(planes: Planes, s: Strengths) -> Planes:
+    """A Gaussian of sigma up to 1.5, and down to 1/3 resolution."""
+    rows, cols = (_smoothing(length, s) for length in planes.shape[1:])
     # Columns first: a product over rows would fuse a slow transposition into the sum.
-    return rows @ (sum(shifted[1:], shifted[0]) @ cols.T)
+    return rows @ (planes @ cols.T)
 
 
 def _edge_padding(length: int, pad: int) -> np.ndarray:

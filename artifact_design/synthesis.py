@@ -11,7 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from artifact_design.augment import AUGMENTATIONS, augment, gaussian_matrix, sample_strengths
+from artifact_design.augment import (
+    AUGMENTATIONS,
+    augment,
+    costly_steps,
+    gaussian_matrix,
+    sample_strengths,
+)
 from artifact_design.scene_files import load_scenes
 from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard
@@ -41,6 +47,11 @@ class Recipe(NamedTuple):
     label: Int[Array, "*n"]
     view: Int[Array, "*n"]
     leading: Int[Array, "*n"]
+
+    @property
+    def strengths(self) -> Float[Array, "n 15"]:
+        keys = jax.vmap(jax.random.split)(self.key)[:, 0]
+        return jax.vmap(sample_strengths)(keys, self.leading)
 
 
 @pytree
@@ -107,20 +118,23 @@ class Synthesizer:
         columns = _split_columns(self, "validation", _VALIDATED * len(self.shapes))
         return _render_numbered(key, self, *columns), jnp.asarray(columns[1])
 
-    def render(self, recipes: Recipe) -> Float[Array, "n h w 3"]:
-        """The images of a batch of recipes. Differentiable in `colors`."""
+    def render(self, recipes: Recipe, skipping: bool = False) -> Float[Array, "n h w 3"]:
+        """The images of a batch of recipes. Differentiable in `colors`.
 
-        def one(recipe: Recipe) -> Array:
-            key, label, view, leading = recipe
+        `skipping` leaves out augmentations that no image needs; it pays if they are sorted so.
+        """
+        strengths = recipes.strengths
+        needed = jax.vmap(costly_steps)(strengths).any(0) if skipping else None
+
+        def one(recipe: Recipe, strengths: Array) -> Array:
+            key, label, view, _ = recipe
             seen = self.grounds[label, view]
             for region in range(self.slots.shape[1]):
                 color = self.colors[self.slots[label, region]] * self.lights[label, view]
                 seen += self.shares[label, view, region, :, :, None] * color
-            strength_key, augment_key = jax.random.split(key)
-            strengths = sample_strengths(strength_key, leading)
-            return augment(augment_key, seen, strengths)
+            return augment(jax.random.split(key)[1], seen, strengths, needed)
 
-        return jax.vmap(one)(recipes)
+        return jax.vmap(one)(recipes, strengths)
 
     def draw(self, key: PRNGKeyArray, labels: Int[Array, " n"]) -> Recipe:
         """Fresh recipes of the given classes, in the training scenes only."""
@@ -253,4 +267,11 @@ def _split_columns(synthesizer: Synthesizer, name: str, most: int | None) -> tup
 def _render_numbered(key: PRNGKeyArray, synthesizer: Synthesizer, *columns: Array) -> Array:
     recipes = Recipe(jax.vmap(jax.random.fold_in, (None, 0))(key, columns[0]), *columns[1:])
     size = default_batch_size(synthesizer.image_size)
-    return spread(lambda some: map_batches(synthesizer.render, some, size), recipes)
+
+    def sorted_by_need(some: Recipe) -> Array:
+        order = jnp.lexsort(jax.vmap(costly_steps)(some.strengths).T[::-1])
+        in_order = jax.tree.map(lambda field: field[order], some)
+        images = map_batches(partial(synthesizer.render, skipping=True), in_order, size // 2)
+        return images[jnp.argsort(order)]
+
+    return spread(sorted_by_need, recipes)

@@ -32,7 +32,8 @@ class Mode:
     def runner(self, model: Any, size: int, batch: int | None = None) -> Callable[[Tensor], Tensor]:
         """Calls the job's model in this mode. It is compiled only for batches of size `batch`."""
         model, training = model.to(DEVICE), model.training
-        compiled = batch and self.name == "compiled" and torch.compile(model, dynamic=False)
+        batch = batch if self.name == "compiled" else None
+        compiled = torch.compile(model, dynamic=False) if batch else model
         if not self._per_image:
             with FlopCounterMode(display=False) as counter, torch.no_grad():
                 model.eval()(torch.zeros(1, 3, size, size, device=DEVICE))
@@ -41,7 +42,7 @@ class Mode:
 
         def run(images: Tensor) -> Tensor:
             self.flops += self._per_image * len(images) * (1 + images.requires_grad + 2 * training)
-            if compiled and len(images) == batch:
+            if len(images) == batch:
                 frozen = not (training or images.requires_grad)
                 with (
                     torch._inductor.config.patch(freezing=frozen),

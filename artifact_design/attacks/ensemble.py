@@ -172,7 +172,9 @@ def _confirmed(
 ) -> Attempt:
     """The outcome for the pending images, with the adversarial images of those that fell."""
     attempt = stage.run(classifier, examples, pending, logits)
-    attempt["predictions"] = predict(classifier, attempt["adversarial"])
+    moved = (attempt["adversarial"] != np.asarray(examples.image))[pending].any()
+    found = plain_logits(classifier, attempt["adversarial"]) if moved else logits
+    attempt["predictions"] = np.array(top_class(jnp.asarray(found)))
     attempt["won"] = attempt["predictions"] != np.asarray(examples.label)
     attempt = {name: values[pending] for name, values in attempt.items()}
     return attempt | {"adversarial": attempt["adversarial"][attempt["won"]]}

@@ -1,6 +1,7 @@
 """The stages of an evaluation: each tries one way to break a block of images."""
 
 import dataclasses
+import math
 from typing import Any, Protocol
 
 import jax
@@ -88,6 +89,6 @@ class Searching:
 
 
 def _batch_size(waiting: float, shape: tuple[int, ...]) -> int:
-    """The quickest of a few sizes. A pass has a fixed cost; an idle slot costs too."""
+    """One of a few sizes, so that few are compiled: the least that holds all, if any does."""
     full = default_batch_size(shape)
-    return min((full, full // 2, full // 4), key=lambda n: max(waiting / n, 1) * (n + full / 6))
+    return min(math.ceil(8 * waiting / full), 8) * full // 8
