@@ -104,7 +104,7 @@ def art(
             classifier.num_classes,
         ),
         clip_values=(0, 1),
-        preprocessing=tuple(np.float32([inputs.mean, inputs.std])),
+        preprocessing=(np.array(inputs.mean, "f"), np.array(inputs.std, "f")),
         device_type="gpu" if DEVICE == "cuda" else "cpu",
     )
     photos = np.resize(images.transpose(0, 3, 1, 2), (batch * steps, *shape))

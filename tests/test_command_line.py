@@ -217,7 +217,7 @@ def test_a_sign_model_is_attacked_in_its_own_scenes_as_its_run_did(finished, tmp
 
 
 def test_figure_13_has_a_falling_curve_for_each_attack(tmp_path):
-    toy = ["--steps=4", "--batch_size=4", "--test_images=7", "--iterations=2", "--attack_steps=1"]
+    toy = ["--steps=4", "--batch_size=4", "--test_images=28", "--iterations=2", "--attack_steps=1"]
     small = ["--architecture=small_cnn", "--attacks=roa", "--budgets=0.02,0.05"]
     assert run("train", tmp_path, "--preset=figure13_quick", *toy, *small) == 0
     (curve,) = results(tmp_path)["metrics"]["curves"].values()

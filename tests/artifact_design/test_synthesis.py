@@ -1,3 +1,5 @@
+from collections import Counter
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,7 +68,12 @@ def test_the_data_set_has_the_papers_split_and_held_out_scenes(key):
         assert 0 <= split.images.min() < split.images.max() <= 1
     assert set(data.train.scenes) == set(data.validation.scenes) == {*range(5), *range(7, 12)}
     assert set(data.test.scenes) == {5, 6, 12, 13}
-    assert len({image.tobytes() for split in data for image in split.images}) == 22_050
+    # An image repeats only as its view's plain one, when its one blur is too weak to show.
+    counts = Counter(image.tobytes() for split in data for image in split.images)
+    views = np.asarray(Synthesizer.create(ad.load_standard()).grounds).reshape(-1, 48 * 48 * 3)
+    for image in (image for image, count in counts.items() if count > 1):
+        assert np.abs(views - np.frombuffer(image, np.float32)).max(1).min() < 1e-5
+    assert len(counts) > 22_040
 
 
 def test_training_draws_never_use_a_held_out_scene(key, synthesizer):

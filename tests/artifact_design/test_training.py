@@ -68,7 +68,8 @@ def test_every_defence_is_more_robust_than_plain_training(key):
     digital = {"epsilon": 0.05, "attack_steps": 2}
     physical = {"area": 0.04, "attack_steps": 2, "reach": 1, "training_stride": 4}
     for names, source, threat in [
-        (DEFENSES.keys() - {"plain", "doa", "joint"}, Shortcut(), digital),
+        (DEFENSES.keys() - {"plain", "doa", "joint", "ibp"}, Shortcut(), digital),
+        (["ibp"], Shortcut(), {"epsilon": 0.05}),
         (["doa", "joint"], Shortcut(1.0), physical),
     ]:
         judge = trainer(jax.random.key(1), source, min(names), **threat)

@@ -33,7 +33,8 @@ def standard(folder):
 
 
 def assert_looks_like(sign, file):
-    errors = np.abs(sign.painted() - Drawing.read(file).pixels)
+    fine = np.asarray(Drawing.read(file).image(768).convert("RGBa")) / 255
+    errors = np.abs(sign.painted() - fine.reshape(192, 4, 192, 4, 4).mean((1, 3)))
     assert errors.mean() < 0.01, file
     assert (errors > 0.5).mean() < 0.003, file
 

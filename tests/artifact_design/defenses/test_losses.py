@@ -52,10 +52,9 @@ def trades(p, q, beta):
     return cross_entropy(p) + beta * rel_entr(p, q).sum(1).mean()
 
 
-def loss(defense, spec, key):
-    return jax.jit(
-        lambda: defense.loss(spec, VARIABLES, Batch(key, jnp.asarray(IMAGES), LABELS, 1.0))[0]
-    )()
+def loss(defense, spec, key, dtype="f"):
+    variables, images = jax.tree.map(lambda x: jnp.asarray(x, dtype), (VARIABLES, IMAGES))
+    return jax.jit(lambda: defense.loss(spec, variables, Batch(key, images, LABELS, 1.0))[0])()
 
 
 def corners():
@@ -83,7 +82,9 @@ def test_trades_and_score(spec, key):
         ],
     }
     for defense, values in expected.items():
-        assert np.abs(np.array(values) - float(loss(defense, spec, key))).min() < 3e-6
+        with jax.enable_x64():  # Float32's own rounding is about as large as the tolerance.
+            found = float(loss(defense, spec, key, float))
+        assert np.abs(np.array(values) - found).min() < 3e-6
 
 
 def test_doa(spec, key):
