@@ -5,6 +5,7 @@ are this project's. They apply in the order in which a camera meets them.
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,7 @@ AUGMENTATIONS = (
 MAX_FURTHER = 7
 _COSTLY = (AUGMENTATIONS[:3], AUGMENTATIONS[-2:], ("gaussian_blur", "downsample"), ("motion_blur",))
 
-Planes = Float[Array, "3 h w"]  # Channels first: a CPU vectorises along rows of pixels.
+Planes = Float[Array, "h 3 w"]  # Channels apart: a CPU vectorises along rows of pixels.
 Strengths = dict[str, Array]
 
 
@@ -67,16 +68,26 @@ def augment(
             needed[index], lambda: jnp.where(own[index], step(x, s, *how), x), lambda: x
         )
 
-    planes = costly(0, _geometry, image, geometry).transpose(2, 0, 1)
+    planes = costly(0, _geometry, image, geometry).swapaxes(1, 2)
     planes = costly(3, _motion, _light(_weather(planes, s, weather), s, light), blur)
-    planes = costly(1, _noise, costly(2, _smoothed, planes), noise_key)
-    return planes.clip(0, 1).transpose(1, 2, 0)
+    planes = costly(1, _noise, _contrast(costly(2, _smoothed, planes), s), noise_key)
+    return planes.clip(0, 1).swapaxes(1, 2)
 
 
 def _noise(planes: Planes, s: Strengths, key: PRNGKeyArray) -> Planes:
     """Two independent Gaussian noises are one, with the sum of their variances."""
     variance = (0.08 * s["gaussian_noise"]) ** 2 + (0.15 * s["speckle"] * planes) ** 2
-    return planes + jnp.sqrt(variance + 1e-14) * jax.random.normal(key, planes.shape)
+    return planes + jnp.sqrt(variance + 1e-14) * _normal(key, planes.shape)
+
+
+def _normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """Standard normal noise from a keyed integer hash, which a CPU computes in one pass."""
+    bits = jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape)
+    for word in jax.random.bits(key, (2,), jnp.uint32):
+        bits += word
+        for shift, factor in [(16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)]:  # MurmurHash3's mixer
+            bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    return 2**0.5 * jax.lax.erf_inv(((bits >> 9).astype(jnp.float32) + 0.5) / 2**22 - 1)
 
 
 def _geometry(image: Array, s: Strengths, u: Array) -> Array:
@@ -94,8 +105,8 @@ def _geometry(image: Array, s: Strengths, u: Array) -> Array:
 
 
 def _weather(planes: Planes, s: Strengths, u: Array) -> Planes:
-    _, height, width = planes.shape
-    x, y = np.linspace(-0.5, 0.5, width), np.linspace(-0.5, 0.5, height)[:, None]
+    height, _, width = planes.shape
+    x, y = np.linspace(-0.5, 0.5, width), np.linspace(-0.5, 0.5, height)[:, None, None]
     beyond_edge = x * jnp.cos(jnp.pi * u[0]) + y * jnp.sin(jnp.pi * u[0]) - 0.3 * u[1]
     planes *= 1 - 0.5 * s["shadow"] * jnp.clip(0.5 + 12 * beyond_edge, 0, 1)
     planes += (0.75 - planes) * 0.5 * s["fog"] * (0.85 + 0.3 * u[2] * y)
@@ -108,23 +119,30 @@ def _weather(planes: Planes, s: Strengths, u: Array) -> Planes:
 
 
 def _light(planes: Planes, s: Strengths, u: Array) -> Planes:
-    planes *= (1 - 0.7 * s["darken"]) * (1 + 0.15 * s["color_cast"] * u[:3, None, None])
-    planes = pix.adjust_brightness(planes, 0.3 * s["brighten"])
-    return pix.adjust_contrast(planes, 1 - 0.5 * s["contrast"], channel_axis=0)
+    planes *= (1 - 0.7 * s["darken"]) * (1 + 0.15 * s["color_cast"] * u[:3, None])
+    return pix.adjust_brightness(planes, 0.3 * s["brighten"])
+
+
+def _contrast(planes: Planes, s: Strengths) -> Planes:
+    """Towards each channel's mean, which is a product, as a CPU's own mean is far slower."""
+    height, _, width = planes.shape
+    mean = (planes @ np.ones((width, 1), np.float32)).sum(0) / (height * width)
+    return planes + 0.5 * s["contrast"] * (mean - planes)
 
 
 def _motion(planes: Planes, s: Strengths, u: Array) -> Planes:
     """Over up to 7 pixels."""
-    _, height, width = planes.shape
+    height, _, width = planes.shape
     path = 3 * s["motion_blur"] * jnp.linspace(-1, 1, 9)[:, None]
     down, across = (
         (1 - jnp.abs(jnp.arange(-3, 4) - path * f(jnp.pi * u[0]))).clip(0)
         for f in (jnp.sin, jnp.cos)
     )
     kernel = (down[:, :, None] * across[:, None, :]).mean(0)
-    padded = _edge_padding(height, 3) @ (planes @ _edge_padding(width, 3).T)
+    wide = planes @ _edge_padding(width, 3).T
+    padded = jnp.concatenate([wide[:1].repeat(3, 0), wide, wide[-1:].repeat(3, 0)])
     shifted = [
-        kernel[i, j] * padded[:, i : i + height, j : j + width]
+        kernel[i, j] * padded[i : i + height, :, j : j + width]
         for i, j in itertools.product(range(7), repeat=2)
         if max(abs(i - 3) - 1, 0) ** 2 + max(abs(j - 3) - 1, 0) ** 2 < 9
     ]
@@ -133,9 +151,8 @@ def _motion(planes: Planes, s: Strengths, u: Array) -> Planes:
 
 def _smoothed(planes: Planes, s: Strengths) -> Planes:
     """A Gaussian of sigma up to 1.5, and down to 1/3 resolution."""
-    rows, cols = (_smoothing(length, s) for length in planes.shape[1:])
-    # Columns first: a product over rows would fuse a slow transposition into the sum.
-    return rows @ (planes @ cols.T)
+    rows, cols = (_smoothing(length, s) for length in planes.shape[::2])
+    return (rows @ (planes @ cols.T).reshape(len(rows), -1)).reshape(planes.shape)
 
 
 def _edge_padding(length: int, pad: int) -> np.ndarray:

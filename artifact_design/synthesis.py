@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from artifact_design.augment import (
     AUGMENTATIONS,
@@ -22,7 +22,7 @@ from artifact_design.scene_files import load_scenes
 from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard
 from patch3d.core.batching import blocks, default_batch_size, map_batches, overlapped
-from patch3d.core.devices import spread
+from patch3d.core.devices import device_count, spread
 from patch3d.core.pytree import pytree
 from patch3d.core.warp import adjugate, from_unit_square, project
 
@@ -30,7 +30,7 @@ HELD_OUT_VIEWS = 2 * HELD_OUT  # The scenes and their mirror images.
 VARIANTS = 15  # For each leading augmentation, so 225 images for each class in each view.
 _VALIDATION_SHARE = 30  # One image in this many, from the training scenes.
 _VALIDATED = 75  # Of each class: the whole validation split, with the paper's scenes.
-_BLOCK = 1024  # Images in each call to the device, so that every split compiles the same shape.
+_SORTED = 4096  # Recipes examined in each call, so that every split compiles the same shape.
 MAX_SPLIT_BYTES = 8 * 2**30
 
 
@@ -225,27 +225,38 @@ def render_split(
             f"{len(labels):,} {name} images exceed the limit of {MAX_SPLIT_BYTES >> 30} GiB in "
             "memory; use fewer scenes. Training needs no stored images"
         )
-    images = np.empty(shape, np.float32)
-    return Split(images, *map_split(key, synthesizer, name, images.__setitem__, most))
+    # Small blocks reuse their memory, where large ones get fresh pages from the system.
+    return Split(*map_split(key, synthesizer, name, np.asarray, most, 2))
 
 
 def map_split(
     key: PRNGKeyArray,
     synthesizer: Synthesizer,
     name: str,
-    visit: Callable[[slice, np.ndarray], object],
+    function: Callable[[Array], np.ndarray],
     most: int | None = None,
-) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
-    """Shows `visit` a split's images block by block, and returns their labels and scenes."""
+    batches: int = 8,
+) -> tuple[np.ndarray, Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """What `function` makes of each of a split's images, with their labels and scenes.
+
+    It gets so many `batches` from each device at a time, in no particular order.
+    """
     columns = _, labels, views, _ = _split_columns(synthesizer, name, most)
+    needs = [_needs(key, *(c[rows] for c in columns)) for rows in blocks(len(labels), _SORTED)]
+    order = np.lexsort(np.concatenate(needs)[: len(labels)].T)
+    size = batches * device_count() * default_batch_size(synthesizer.image_size)
 
     def start(rows: np.ndarray) -> Array:
         return _render_numbered(key, synthesizer, *(column[rows] for column in columns))
 
-    for rows, images in overlapped(start, blocks(len(labels), _BLOCK)):
-        visit(slice(rows[0], rows[-1] + 1), np.asarray(images)[: rows[-1] + 1 - rows[0]])
+    results = None
+    for rows, images in overlapped(start, map(order.take, blocks(len(labels), size))):
+        found = function(images)
+        if results is None:
+            results = np.empty((len(labels), *found.shape[1:]), found.dtype)
+        results[rows] = found
     first = np.asarray(synthesizer.shapes)[labels] * (synthesizer.grounds.shape[1] // 2)
-    return labels, first + views // 2
+    return np.asarray(results), labels, first + views // 2
 
 
 def _split_columns(synthesizer: Synthesizer, name: str, most: int | None) -> tuple[np.ndarray, ...]:
@@ -263,15 +274,17 @@ def _split_columns(synthesizer: Synthesizer, name: str, most: int | None) -> tup
     return index.astype(np.int32), label[index], view[index], leading[index]
 
 
+def _numbered(key: PRNGKeyArray, numbers: Array, *columns: Array) -> Recipe:
+    return Recipe(jax.vmap(jax.random.fold_in, (None, 0))(key, numbers), *columns)
+
+
+@jax.jit
+def _needs(key: PRNGKeyArray, *columns: Array) -> Bool[Array, "n 4"]:
+    return jax.vmap(costly_steps)(_numbered(key, *columns).strengths)
+
+
 @jax.jit
 def _render_numbered(key: PRNGKeyArray, synthesizer: Synthesizer, *columns: Array) -> Array:
-    recipes = Recipe(jax.vmap(jax.random.fold_in, (None, 0))(key, columns[0]), *columns[1:])
-    size = default_batch_size(synthesizer.image_size)
-
-    def sorted_by_need(some: Recipe) -> Array:
-        order = jnp.lexsort(jax.vmap(costly_steps)(some.strengths).T[::-1])
-        in_order = jax.tree.map(lambda field: field[order], some)
-        images = map_batches(partial(synthesizer.render, skipping=True), in_order, size // 2)
-        return images[jnp.argsort(order)]
-
-    return spread(sorted_by_need, recipes)
+    render = partial(synthesizer.render, skipping=True)
+    size = default_batch_size(synthesizer.image_size) // 4
+    return spread(lambda some: map_batches(render, some, size), _numbered(key, *columns))

@@ -19,6 +19,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import patch3d
 from benchmarks import color_search
 from benchmarks.jobs import MAIN, WIDE, Inputs
 
@@ -63,6 +64,7 @@ def _peak_gib() -> str:
 
 
 def _row(name: str, inputs: Inputs, rounds: int, peak: float, skipped: set[str]) -> list[str]:
+    patch3d.use_all_cores()
     if name == "colors":
         return [*color_search.row(), _peak_gib(), ""]
     job = (MAIN | WIDE)[name](inputs)

@@ -2,6 +2,7 @@
 
 from patch3d.conditions import Conditions
 from patch3d.core.classifier import Classifier, Preprocessing
+from patch3d.core.devices import use_all_cores
 from patch3d.core.photos import Photos, load_images
 from patch3d.core.version import __version__
 from patch3d.geometry import Camera, Pose, project_corners
@@ -51,5 +52,6 @@ __all__ = [
     "render_patch",
     "sweep_patches",
     "sweep_poses",
+    "use_all_cores",
     "worst_poses",
 ]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from artifact_design.attacks.base import Example
 from artifact_design.attacks.losses import cross_entropy
 from artifact_design.attacks.stickers import GREY
-from patch3d.core.batching import default_batch_size, map_batches
+from patch3d.core.batching import default_batch_size, even_batch_size, in_batches, map_batches
 from patch3d.core.classifier import Classifier
 from patch3d.core.devices import spread
 
@@ -53,9 +53,31 @@ class Placement:
         return self.stride * np.indices(counts, np.int32).reshape(2, -1).T
 
     @jax.jit
-    def masks(self, classifier: Classifier, examples: Example) -> Bool[Array, "n h w"]:
-        """The squares' union. They overlap only if no free position is left."""
-        return spread(partial(self._masks, classifier), examples)
+    def masks(
+        self, classifier: Classifier, examples: Example, wanted: Any = None
+    ) -> Bool[Array, "n h w"]:
+        """The squares' union. They overlap only if no free position is left.
+
+        With `wanted`, each device stops after the last of its examples that is.
+        """
+        shape = examples.image.shape[1:3]
+        limit, trials = default_batch_size(shape), self.candidates or len(self.positions(shape))
+
+        def of_part(part: tuple[Example, Array]) -> Array:
+            count = len(part[1])
+            size = even_batch_size(count, np.clip(8 * limit // trials, 1, limit))
+            batches, wanted = in_batches(part, size)
+
+            def add(index: Array, masks: Array) -> Array:
+                some = jax.tree.map(lambda leaf: leaf[index], batches)
+                return masks.at[index].set(self._masks(classifier, some))
+
+            needed = (wanted.any(1) * jnp.arange(1, len(wanted) + 1)).max()
+            masks = jax.lax.fori_loop(0, needed, add, jnp.zeros((*wanted.shape, *shape), bool))
+            return masks.reshape(-1, *shape)[:count]
+
+        every = jnp.ones(len(examples.label), bool)
+        return spread(of_part, (examples, every if wanted is None else wanted))
 
     def _masks(self, classifier: Classifier, examples: Example) -> Array:
         shape = examples.image.shape[1:3]
@@ -117,20 +139,14 @@ class Placement:
     def _grey_losses(
         self, classifier: Classifier, examples: Example, corners: Int[Array, "n p 2"]
     ) -> Float[Array, "n p"]:
-        batch_size, each = 2 * default_batch_size(examples.image.shape[1:3]), corners.shape[1]
+        logits_at, (count, each, _) = classifier.around(examples.image), corners.shape
 
-        def of_images(some: tuple[Array, Array, Array]) -> Array:
-            images, labels, corners = some
-            logits_at = classifier.around(images)
+        def of_trials(trials: tuple[Array, Array]) -> Array:
+            offsets, sources = trials
+            grey = jnp.full((len(offsets), self.side, self.side, 3), GREY, examples.image.dtype)
+            truth = Example(None, None, examples.label[sources])  # type: ignore[arg-type]
+            return jax.vmap(cross_entropy)(logits_at(grey, offsets, sources), truth)
 
-            def of_trials(trials: tuple[Array, Array]) -> Array:
-                offsets, sources = trials
-                grey = jnp.full((len(offsets), self.side, self.side, 3), GREY, images.dtype)
-                truth = Example(None, None, labels[sources])  # type: ignore[arg-type]
-                return jax.vmap(cross_entropy)(logits_at(grey, offsets, sources), truth)
-
-            trials = (corners.reshape(-1, 2), jnp.arange(len(images)).repeat(each))
-            return map_batches(of_trials, trials, batch_size).reshape(-1, each)
-
-        group = min(max(8 * batch_size // each, 1), batch_size // 2)
-        return map_batches(of_images, (examples.image, examples.label, corners), group)
+        trials = (corners.reshape(-1, 2), jnp.arange(count).repeat(each))
+        batch_size = 2 * default_batch_size(examples.image.shape[1:3])
+        return map_batches(of_trials, trials, batch_size).reshape(count, each)

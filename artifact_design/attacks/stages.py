@@ -1,20 +1,18 @@
 """The stages of an evaluation: each tries one way to break a block of images."""
 
 import dataclasses
-import math
 from typing import Any, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
 from artifact_design.attacks.base import Attack, Example
 from artifact_design.attacks.placement import Placement
 from artifact_design.attacks.search import search
-from patch3d.core.batching import blocks, default_batch_size
+from patch3d.core.batching import default_batch_size
 from patch3d.core.classifier import Classifier
-from patch3d.core.devices import device_count
+from patch3d.core.devices import dealt, device_count
 
 Attempt = dict[str, np.ndarray]
 """Per-image arrays: `adversarial` and, where they apply, `covered` and `search.Found`'s flags."""
@@ -68,27 +66,30 @@ class Searching:
     ) -> Attempt:
         targets = np.argsort(-logits, axis=1, kind="stable")[:, self.rank - 1].astype(np.int32)
         batch_size = _batch_size(pending.sum() / device_count(), examples.image.shape[1:3])
-        masks = self._masks(classifier, examples, pending, batch_size)
-        examples = examples._replace(target=targets, mask=masks)
+        rows = dealt(pending)
+        examples = _rows(examples._replace(target=targets), rows)
+        pending, back = pending[rows] & (rows >= 0), np.argsort(rows)[-len(pending) :]
+        masks = self._masks(classifier, examples, pending)
+        examples = examples._replace(mask=masks)
         found = search(self.attack, classifier, examples, pending, batch_size, self.passes)
-        attempt = {name: np.asarray(value) for name, value in found._asdict().items()}
-        return attempt if masks is None else attempt | {"covered": masks.mean((1, 2))}
+        attempt = found._asdict() | ({} if masks is None else {"covered": masks.mean((1, 2))})
+        return {name: np.asarray(value)[back] for name, value in attempt.items()}
 
     def _masks(
-        self, classifier: Classifier, examples: Example, pending: np.ndarray, batch_size: int
+        self, classifier: Classifier, examples: Example, pending: np.ndarray
     ) -> np.ndarray | None:
+        if isinstance(self.stickers, Placement):
+            return np.asarray(self.stickers.masks(classifier, examples, pending))
         shape = examples.image.shape[:3]
-        if not isinstance(self.stickers, Placement):
-            return None if self.stickers is None else np.broadcast_to(self.stickers, shape)
-        masks, waiting = np.zeros(shape, bool), np.flatnonzero(pending)
-        size = min(max(batch_size // 4, 1) * device_count(), len(pending))
-        for rows in map(waiting.take, blocks(len(waiting), size)):
-            some = jax.tree.map(lambda leaf, rows=rows: jnp.asarray(leaf)[rows], examples)
-            masks[rows] = self.stickers.masks(classifier, some)
-        return masks
+        return None if self.stickers is None else np.broadcast_to(self.stickers, shape)
+
+
+@jax.jit
+def _rows(examples: Example, rows: np.ndarray) -> Example:
+    return jax.tree.map(lambda leaf: leaf[rows], examples)
 
 
 def _batch_size(waiting: float, shape: tuple[int, ...]) -> int:
-    """One of a few sizes, so that few are compiled: the least that holds all, if any does."""
-    full = default_batch_size(shape)
-    return min(math.ceil(8 * waiting / full), 8) * full // 8
+    """The nearest of a few sizes, so that few are compiled. Those left out take turns."""
+    sizes = np.maximum(default_batch_size(shape) * np.array([1, 2, 3, 4, 6, 8, 12, 16]) // 16, 1)
+    return int(sizes[np.abs(np.log(sizes / waiting)).argmin()])

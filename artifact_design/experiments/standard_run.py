@@ -72,9 +72,8 @@ class HeldOut:
 
     def correct(self, classifier: Classifier) -> tuple[np.ndarray, np.ndarray]:
         """Which of all the images are classified correctly, and their scenes. None is kept."""
-        found: list[np.ndarray] = []
-        labels, scenes = map_split(*self._split, lambda _, x: found.append(predict(classifier, x)))
-        return np.concatenate(found) == labels, scenes
+        found, labels, scenes = map_split(*self._split, lambda images: predict(classifier, images))
+        return found == labels, scenes
 
 
 class StandardExperiment(Experiment):

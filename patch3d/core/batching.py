@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from patch3d.core.devices import device_count, filled, on_each_device
+from patch3d.core.devices import device_count, filled, on_each_device, whole
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ def summed(function: Callable[[Any, jax.Array], Any], tree: Any, limit: int) -> 
     if parts == 1:
         return total(examples)
     each = on_each_device(lambda some: jax.tree.map(lambda x: x[None], total(some)), examples)
-    return jax.tree.map(lambda leaf: leaf.sum(0), each)
+    return jax.tree.map(lambda leaf: leaf.sum(0), whole(each))
 
 
 def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> Any:

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.checks import as_float, check_images
+from patch3d.core.devices import spread
 from patch3d.core.kernels.rewrite import with_our_kernels
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
@@ -179,7 +180,10 @@ def find_class(class_names: Sequence[str], target: int | str) -> int:
 
 @jax.jit(static_argnums=2)
 def _batched_logits(classifier: Classifier, images: Array, batch_size: int) -> Array:
-    return map_batches(lambda batch: classifier.logits(as_float(batch)), images, batch_size)
+    def logits(batch: Array) -> Array:
+        return classifier.logits(as_float(batch))
+
+    return spread(lambda some: map_batches(logits, some, batch_size), images)
 
 
 def top_class(logits: Float[Array, "n classes"]) -> Int[Array, " n"]:

@@ -1,10 +1,12 @@
 """Sharing work among all devices, of this host and of others.
 
 Every process runs the same program on the same inputs. Examples are split among the devices
-only within a compiled call, whose results are whole again on each.
+within a compiled call, whose results every process can read.
 """
 
+import contextlib
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +17,23 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 _AXIS = "examples"
+_MAX_CPU_DEVICES = 4  # Each holds its own copy of the weights.
+
+
+def core_count() -> int:
+    """The cores that this process may use, which in a batch job are not all of the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def use_all_cores() -> None:
+    """Makes each CPU core, up to four, a device, which is faster than XLA's threads alone.
+
+    It does nothing once JAX has computed, or if the number of CPU devices is set already.
+    """
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", min(core_count(), _MAX_CPU_DEVICES))
 
 
 def connect(hosts: str, index: int | None = None, count: int | None = None) -> None:
@@ -40,7 +59,7 @@ def device_count() -> int:
     return 1 if chosen else jax.device_count()
 
 
-def _sharding(*axes: str) -> NamedSharding:
+def _sharding(*axes: str | None) -> NamedSharding:
     mesh = Mesh(np.array(jax.devices()), (_AXIS,), axis_types=(AxisType.Auto,))
     return NamedSharding(mesh, PartitionSpec(*axes))
 
@@ -60,28 +79,50 @@ def _copied(tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, _sharding())
 
 
-def filled(tree: Any, multiple: int) -> Any:
+def filled(tree: Any, multiple: int, axis: int = 0) -> Any:
     """With the last example repeated until their number is a multiple of this."""
 
     def fill(x: jax.Array) -> jax.Array:
-        return jnp.concatenate([x, jnp.repeat(x[-1:], -len(x) % multiple, axis=0)])
+        last = jax.lax.index_in_dim(x, -1, axis)
+        return jnp.concatenate([x, jnp.repeat(last, -x.shape[axis] % multiple, axis)], axis)
 
     return jax.tree.map(fill, tree)
 
 
-def on_each_device(function: Callable[[Any], Any], tree: Any) -> Any:
+def on_each_device(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
     """Gives each device a part of `tree`'s examples, and joins their results end to end."""
-    sharding = _sharding(_AXIS)
+    sharding = _sharding(*[None] * axis, _AXIS)
     specs = {"mesh": sharding.mesh, "in_specs": sharding.spec, "out_specs": sharding.spec}
-    return whole(jax.shard_map(function, **specs, check_vma=False)(filled(tree, device_count())))  # type: ignore[call-overload]
+    return jax.shard_map(function, **specs, check_vma=False)(filled(tree, device_count(), axis))  # type: ignore[call-overload]
+
+
+def in_parts(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
+    """`function(tree)`, for a function that treats each example alone. The result stays split."""
+    count = jax.tree.leaves(tree)[0].shape[axis]
+    if 1 in (count, device_count()):
+        return function(tree)
+    results = on_each_device(function, tree, axis)
+    return jax.tree.map(lambda leaf: jax.lax.slice_in_dim(leaf, 0, count, axis=axis), results)
 
 
 def spread(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`function(tree)`, for a function that treats each example alone."""
-    count = len(jax.tree.leaves(tree)[0])
-    if device_count() == 1:
-        return function(tree)
-    return jax.tree.map(lambda leaf: leaf[:count], on_each_device(function, tree))
+    """`in_parts`, with a result that every process can read.
+
+    One process can read the parts. Its devices then need not meet, which on a CPU
+    is an error if one waits for over a minute.
+    """
+    results = in_parts(function, tree)
+    return whole(results) if jax.process_count() > 1 else results
+
+
+def dealt(wanted: np.ndarray) -> np.ndarray:
+    """Rows in an order that gives each device an equal part, with its share of `wanted` first.
+
+    Row -1 fills the last places.
+    """
+    order = np.argsort(~wanted, kind="stable")
+    order = np.pad(order, (0, -len(order) % device_count()), constant_values=-1)
+    return order.reshape(-1, device_count()).T.ravel()
 
 
 def greatest(*numbers: float) -> list[float]:

@@ -3,7 +3,6 @@
 import functools
 import io
 import math
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,6 +13,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, ImageCms, ImageOps
 
 from patch3d.core.classifier import Preprocessing
+from patch3d.core.devices import core_count
 
 MAX_LOADED_BYTES = 8 * 2**30
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF")
@@ -86,7 +86,7 @@ def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, 
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         pixels[index] = np.asarray(_fitted(image.convert("RGB"), how))
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(core_count(), 8)) as pool:
         list(pool.map(read, range(len(files))))
     return pixels
 

@@ -44,6 +44,8 @@ def opened(workdir: str, launch: Launch, array: bool) -> Iterator[Run]:
         raise ValueError("--array and --hosts are both given; a task of an array has one host")
     if launch.hosts:
         devices.connect(launch.hosts, launch.host_index, launch.host_count)
+    else:
+        devices.use_all_cores()
     run = Run(workdir, array)
     with contextlib.ExitStack() as stack:
         if jax.process_index() > 0:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from patch3d.core.kernels.conv import conv, depthwise
-from patch3d.core.kernels.maps import Maps
+from patch3d.core.kernels.maps import Maps, unfused
 from patch3d.core.kernels.pool import max_pool
 from patch3d.models.folded import Folded, Weights
 
@@ -83,10 +83,7 @@ def _over(behind: Maps, values: Maps, starts: Int[Array, "n 2"], shape: tuple[in
         found, inside = _cut(values, jnp.arange(len(starts)), starts, behind.shape[:2])
         return jnp.where(inside, found, behind)
 
-    # Fused with the next reshape, the loop would not vectorise. A branch keeps it apart.
-    return jax.lax.platform_dependent(
-        cpu=lambda: jax.lax.cond(starts[0, 0] > -(2**30), merged, lambda: behind), default=merged
-    )
+    return unfused(merged, behind)  # With the next reshape, the loop would not vectorise.
 
 
 # The gradient is the opposite shift. Left to itself, it would be a slow scatter.

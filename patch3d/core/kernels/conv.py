@@ -10,12 +10,14 @@ from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from patch3d.core.kernels.maps import Kernel, Maps, output_size, pad_to
+from patch3d.core.kernels.maps import Kernel, Maps, by_platform, output_size, pad_to, unfused
 from patch3d.core.kernels.winograd import Axis, axes, transformed, winograd
 
+_FEW, _BLOCK = 4, 4  # So few channels are moved in squares of at least this side.
 _WIDE = 64  # From this many channels, one tap is a large enough matrix product.
 # The choice of method counts multiplications, and these other costs in the same unit:
 _PACKING = 20  # Of reading one weight for a matrix product.
@@ -28,11 +30,10 @@ def conv(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool = Fals
 
     With `direct`, a CPU sums the plain products, whose rounding has a simple bound.
     """
-    return lax.platform_dependent(
+    return by_platform(
         x,
-        kernel,
-        cpu=partial(_conv_cpu, stride=stride, padding=padding, direct=direct),
-        default=partial(_conv_native, stride=stride, padding=padding),
+        cpu=lambda x: _conv_cpu(x, kernel, stride, padding, direct),
+        default=lambda x: _conv_native(x, kernel, stride, padding),
     )
 
 
@@ -68,6 +69,8 @@ def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool) 
     rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
     if size == 1 and padding == 0:
         return _dot(x[::stride, ::stride], kernel[0, 0])
+    if channels <= _FEW and size > 1:
+        return _stem(x, kernel, stride, padding, rows, cols)
     if channels < _WIDE:
         return _unfolded(x, kernel, stride, padding, rows, cols)
     if size == 3 and not direct and (plan := _plan(x.shape, kernel.shape, stride, padding)):
@@ -101,30 +104,41 @@ def _plan(
     return best if cost(best) < direct else None
 
 
-def _dot(x: Maps, matrix: Float[Array, "c o"]) -> Maps:
+def _dot(x: Maps, matrix: Float[Array | np.ndarray, "c o"]) -> Maps:
     return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], -1)
 
 
-def _space_to_depth(x: Maps, block: int) -> Maps:
-    h, w, n, _ = x.shape
-    x = x.reshape(h // block, block, w // block, block, n, -1)
-    return x.transpose(0, 2, 4, 1, 3, 5).reshape(h // block, w // block, n, -1)
+def _stem(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: int) -> Maps:
+    """One product for tiles of outputs, whose receptive fields share most of their few channels."""
+    size, _, channels, features = kernel.shape
+    tile = math.ceil(_BLOCK / stride)
+    block, reach = tile * stride, size + (tile - 1) * stride
+    down, across, blocks = math.ceil(rows / tile), math.ceil(cols / tile), math.ceil(reach / block)
+    x = pad_to(x, padding, (down + blocks - 1) * block, (across + blocks - 1) * block)
+    x = x.reshape(down + blocks - 1, block, across + blocks - 1, block, -1, channels)
+    # Products pick the pixels, or XLA would fuse that into a loop over three channels.
+    identity = np.eye(block**2 * channels, dtype=x.dtype)
+    x = _dot(x.transpose(0, 2, 4, 1, 3, 5).reshape(*x.shape[:5:2], -1), identity)
+    shifted = [
+        jnp.pad(kernel, [(i, reach - size - i), (j, reach - size - j), (0, 0), (0, 0)])
+        for i, j in itertools.product(range(0, block, stride), repeat=2)
+    ]
+    shared, parts, weights = jnp.concatenate(shifted, -1), [], []
+    for i, j in itertools.product(range(blocks), repeat=2):
+        own = shared[i * block : (i + 1) * block, j * block : (j + 1) * block]
+        picks = identity.reshape(-1, block, block, channels)[:, : len(own), : own.shape[1]]
+        part = x if picks.size == identity.size else _dot(x, picks.reshape(len(picks), -1))
+        parts.append(part[i : i + down, j : j + across])
+        weights.append(own.reshape(-1, own.shape[-1]))
+    fields, matrix = jnp.concatenate(parts, -1), jnp.concatenate(weights)
+    y = unfused(lambda: _dot(fields, matrix).reshape(down, across, -1, tile, tile, features), x)
+    y = y.transpose(0, 3, 1, 4, 2, 5)
+    return y.reshape(down * tile, across * tile, -1, features)[:rows, :cols]
 
 
 def _unfolded(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: int) -> Maps:
     """One product with every output's receptive field laid out in a row."""
-    size = kernel.shape[0]
-    if size > 3 and stride > 1:
-        # A stem has few channels: moving the stride into them makes the copies long.
-        size = math.ceil(size / stride)
-        x = pad_to(x, padding, (rows + size - 1) * stride, (cols + size - 1) * stride)
-        x = _space_to_depth(x, stride)
-        # The identity keeps XLA from fusing the taps' gradient into a loop over three channels.
-        x = _dot(x, jnp.eye(x.shape[-1], dtype=x.dtype))
-        flat = kernel.reshape(*kernel.shape[:2], 1, -1)
-        flat = _space_to_depth(pad_to(flat, 0, size * stride, size * stride), stride)
-        kernel, stride, padding = flat.reshape(size, size, -1, kernel.shape[-1]), 1, 0
-    taps = _taps(x, size, stride, padding, rows, cols)
+    taps = _taps(x, kernel.shape[0], stride, padding, rows, cols)
     return _dot(jnp.concatenate(taps, -1), kernel.reshape(-1, kernel.shape[-1]))
 
 

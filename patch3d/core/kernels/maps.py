@@ -4,9 +4,14 @@ With the positions outermost, each holds one contiguous matrix. Slicing and padd
 move whole blocks, and a linear map of the positions is a plain matrix product.
 """
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
+
+from patch3d.core.devices import in_parts
 
 Maps = Float[Array, "_h _w _n _c"]
 Kernel = Float[Array, "_k _k _c _o"]
@@ -23,6 +28,23 @@ def flattened(x: Array) -> Float[Array, "n features"]:
 
 def output_size(length: int, size: int, stride: int, padding: int) -> int:
     return (length + 2 * padding - size) // stride + 1
+
+
+def by_platform(x: Maps, cpu: Callable[[Maps], Maps], default: Callable[[Maps], Maps]) -> Maps:
+    """The CPU's kernels mix the images with other axes, so the compiler could not split them."""
+    return lax.platform_dependent(x, cpu=lambda x: in_parts(cpu, x, 2), default=default)
+
+
+def unfused(compute: Callable[[], Array], seen: Array) -> Array:
+    """`compute()`, which a CPU then fuses neither with its inputs nor with its uses.
+
+    XLA ignores `optimization_barrier` there, but not a branch on `seen`, which is any array.
+    """
+    value, compute = seen[(0,) * seen.ndim], jax.jit(compute)
+    always, like = (value >= 0) | ~(value > 0), jax.eval_shape(compute)
+    return lax.platform_dependent(
+        cpu=lambda: lax.cond(always, compute, lambda: jnp.zeros_like(like)), default=compute
+    )
 
 
 def pad_to(x: Maps, before: int, rows: int, cols: int, fill: float = 0.0) -> Maps:
