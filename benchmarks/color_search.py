@@ -8,6 +8,7 @@ import jax
 import artifact_design as ad
 from artifact_design.colors import ColorSearch
 from artifact_design.synthesis import Synthesizer, render_split
+from patch3d.core.devices import whole
 
 _OURS = {"steps": 600, "batch_size": 64, "attack_steps": 2, "min_contrast": 1}
 _PATIENCE = 10  # Algorithm 1 gets this many times our time.
@@ -25,7 +26,7 @@ def row() -> list[str]:
         )
         return (
             search,
-            jax.block_until_ready(search.advance(search.start(), 0)),
+            jax.block_until_ready(search.advance(whole(search.start()), 0)),
             time.perf_counter() - began,
         )
 

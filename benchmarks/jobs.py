@@ -16,6 +16,7 @@ import artifact_design as ad
 import patch3d
 from artifact_design.synthesis import Synthesizer, render_split
 from artifact_design.training import Trainer
+from benchmarks.plain_jax import plain_function
 from patch3d.core.images import read_photos
 from patch3d.core.listing import list_images
 from patch3d.geometry import DEFAULT_SIDE
@@ -149,19 +150,21 @@ def stickers(inputs: Inputs, attack: str, count: int) -> Job:
     )
 
 
-def pgd(inputs: Inputs, name: str, size: int, count: int) -> Job:
-    """With so small a budget that most images need every step."""
+def pgd(inputs: Inputs, name: str, size: int, count: int, plain: bool = False) -> Job:
+    """With so small a budget that most images need every step. `plain` hides the layers from us."""
     classifier, images = (
         _untrained(name, size)
         if name in ARCHITECTURES
         else patch3d.load_classifier(f"timm/{name}"),
         inputs.photos(count * inputs.scale, size),
     )
-    problem = classifier, images, np.asarray(classifier(images)).argmax(1)
+    labels = np.asarray(classifier(images)).argmax(1)
+    problem = plain_function(classifier) if plain else classifier, images, labels
+    model = name.partition(".")[0] + " as a plain JAX function" * plain
     return Job(
-        f"10 steps of PGD, {len(images)} photos of {size} px, {name.partition('.')[0]}",
+        f"10 steps of PGD, {len(images)} photos of {size} px, {model}",
         lambda: ad.evaluate(jax.random.key(0), *problem, "pgd", epsilon=1e-6, iterations=10).robust,
-        _baseline("attack", "pgd", *problem, 1e-6, 10),
+        _baseline("attack", "pgd", classifier, images, labels, 1e-6, 10),
         _survivors,
         modes=("eager", "bfloat16"),
     )
@@ -221,6 +224,7 @@ WIDE: Jobs = {
     "mobilenet": partial(pgd, name="mobilenetv2_100.ra_in1k", size=224, count=8),
     "vgg": partial(pgd, name="vgg16_bn", size=224, count=1),
     "resnet18_96": partial(pgd, name="resnet18.a1_in1k", size=96, count=16),
+    "function": partial(pgd, name="resnet18.a1_in1k", size=96, count=16, plain=True),
     "resnet50_224": partial(pgd, name="resnet50.tv_in1k", size=224, count=4),
     "l2": partial(autoattack, norm="l2", epsilon=1.0, count=21),
     "plates": partial(instantiate, name="plates", most=2500),

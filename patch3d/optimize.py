@@ -18,6 +18,7 @@ from patch3d.core.batching import (
     overlapped,
 )
 from patch3d.core.classifier import Classifier
+from patch3d.core.devices import whole
 from patch3d.core.photos import PhotoStream, check_photos
 from patch3d.core.pytree import pytree
 from patch3d.geometry import Camera
@@ -122,7 +123,7 @@ class PatchTrainer:
         """Takes `steps` more steps. Draws depend on the step number, never on the chunking."""
         if not isinstance(images, PhotoStream):
             return self._advance(state, steps, images)
-        first = int(state.step)
+        first, state = int(state.step), whole(state)  # As it comes back, so it compiles once.
         size = max(default_batch_size(images.shape[1:3]) // self.config.batch_size, 1)
 
         def start(some: np.ndarray) -> Array:

@@ -20,6 +20,9 @@ from patch3d.models.weights import save_model
 
 # LLVM's later passes take 40% of the compiling, and gain nothing at the tests' sizes.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# Else the command line would choose, if it ran first. test_devices.py sets its own.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")
+jax.config.update("jax_num_cpu_devices", int(os.environ["JAX_NUM_CPU_DEVICES"]))
 
 settings.register_profile(
     "quick",

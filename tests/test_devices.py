@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from artifact_design.experiments import EXPERIMENTS
+from patch3d.core.devices import core_count, dealt
 from patch3d.core.main import main
 from patch3d.core.runs import Run
 
@@ -86,6 +87,35 @@ def test_four_devices_train_attack_and_sweep_as_one_does(small_model, tmp_path):
     assert np.isclose(one.pop("adversarial"), four["adversarial"], atol=1e-6).mean() > 0.999
     for name, expected in one.items():
         np.testing.assert_allclose(four[name], expected, atol=1e-3, err_msg=name)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="sets the process's cores")
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ("pass", min(core_count(), 4)),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", 1),
+        ("jax.devices()", 1),
+        ("jax.config.update('jax_num_cpu_devices', 3)", 3),
+        ("os.environ['XLA_FLAGS'] = '--xla_force_host_platform_device_count=3'", 3),
+    ],
+)
+def test_each_usable_core_is_a_device_unless_the_user_has_chosen(before, expected):
+    program = (
+        f"import os, jax, patch3d; {before}; patch3d.use_all_cores(); print(jax.device_count())"
+    )
+    assert outputs(start(program, devices=-1))[0].split()[-1] == str(expected)
+
+
+@pytest.mark.parametrize("count", [1, 3, 4])
+def test_pending_images_are_dealt_evenly_and_come_first_on_each_device(monkeypatch, count):
+    monkeypatch.setattr("patch3d.core.devices.device_count", lambda: count)
+    wanted = np.isin(range(10), [5, 6, 7, 8, 9])
+    rows = dealt(wanted)
+    assert sorted(rows[rows >= 0]) == list(range(10))
+    parts = (wanted[rows] & (rows >= 0)).reshape(count, -1)
+    assert np.ptp(parts.sum(1)) <= 1
+    assert (parts[:, :-1] >= parts[:, 1:]).all()
 
 
 def test_two_hosts_give_one_hosts_figures_and_only_the_first_writes(small_model, tmp_path, train):

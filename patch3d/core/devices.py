@@ -18,6 +18,11 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 _AXIS = "examples"
 _MAX_CPU_DEVICES = 4  # Each holds its own copy of the weights.
+# Else XLA aborts when a CPU device has waited a minute for another, as after Ctrl-Z.
+_PATIENCE = " ".join(
+    f"--xla_cpu_collective_call_{event}_timeout_seconds={2**30}"
+    for event in ("warn_stuck", "terminate")
+)
 
 
 def core_count() -> int:
@@ -30,8 +35,10 @@ def use_all_cores() -> None:
 
     It does nothing once JAX has computed, or if the number of CPU devices is set already.
     """
-    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
-    if not chosen and jax.config.values["jax_num_cpu_devices"] < 0:
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _PATIENCE not in flags:
+        os.environ["XLA_FLAGS"] = f"{_PATIENCE} {flags}"
+    if "platform_device_count" not in flags and jax.config.values["jax_num_cpu_devices"] < 0:
         with contextlib.suppress(RuntimeError):
             jax.config.update("jax_num_cpu_devices", min(core_count(), _MAX_CPU_DEVICES))
 
@@ -106,11 +113,7 @@ def in_parts(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
 
 
 def spread(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`in_parts`, with a result that every process can read.
-
-    One process can read the parts. Its devices then need not meet, which on a CPU
-    is an error if one waits for over a minute.
-    """
+    """`in_parts`, with a result that every process can read. A single one can read the parts."""
     results = in_parts(function, tree)
     return whole(results) if jax.process_count() > 1 else results
 

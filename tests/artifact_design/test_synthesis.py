@@ -1,10 +1,11 @@
 from collections import Counter
 
+import dm_pix
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import ndimage
+from scipy import ndimage, stats
 
 import artifact_design as ad
 from artifact_design.augment import AUGMENTATIONS, augment, sample_strengths
@@ -43,6 +44,21 @@ def test_blurs_and_warps_keep_a_flat_image_flat_and_the_gaussian_matches_scipy(k
     expected = ndimage.gaussian_filter(image, 1.5, mode="nearest", radius=4, axes=(0, 1))
     got = each_alone(key, image, ALONE)[AUGMENTATIONS.index("gaussian_blur")]
     np.testing.assert_allclose(got, expected, atol=1e-3)
+
+
+def test_noise_is_normal_and_independent_between_pixels_channels_and_images(key):
+    strengths, grey = ALONE[AUGMENTATIONS.index("gaussian_noise")], np.full((48, 48, 3), 0.5, "f")
+    noisy = jax.jit(jax.vmap(augment, (0, None, None)))(jax.random.split(key, 40), grey, strengths)
+    noise = (np.asarray(noisy) - 0.5) / 0.08
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 0.01
+    for axis in range(4):
+        assert abs((noise * np.roll(noise, 1, axis)).mean()) < 4 / noise.size**0.5
+
+
+def test_contrast_is_dm_pixs(key, photos):
+    image = photos(48, 48)[0]
+    got = each_alone(key, image, ALONE)[AUGMENTATIONS.index("contrast")]
+    np.testing.assert_allclose(got, dm_pix.adjust_contrast(image, 0.5), atol=1e-4)
 
 
 def test_values_and_gradients_are_finite_on_black_grey_and_white(key):

@@ -65,6 +65,15 @@ def test_the_gradient_guides_the_search_to_where_the_model_looks():
     np.testing.assert_array_equal(found, np.broadcast_to(weights[..., 0] > 0, found.shape))
 
 
+def test_a_wanted_images_place_does_not_depend_on_which_others_are(key):
+    examples, placement = Example(jax.random.split(key, 30), IMAGES, LABELS), Placement(2, 4)
+    every = np.asarray(placement.masks(LINEAR, examples))
+    for wanted in (np.arange(30) < 3, np.arange(30) % 29 == 0):
+        np.testing.assert_array_equal(
+            placement.masks(LINEAR, examples, wanted)[wanted], every[wanted]
+        )
+
+
 def test_a_flat_loss_gets_random_places_not_the_corner():
     blind = patch3d.Classifier.from_function(Partial(two_classes, 0 * WEIGHTS), 2)
     assert len(np.unique(masks(Placement(1, 4), blind, IMAGES, LABELS), axis=0)) > 20

@@ -36,6 +36,9 @@ def xla_conv(stride, padding, x, kernel):
         ((9, 8, 2, 5), 1, 2, 0),
         ((17, 20, 2, 3), 7, 2, 3),  # a stem
         ((18, 15, 2, 3), 5, 2, 0),
+        ((9, 14, 2, 3), 3, 1, 1),
+        ((23, 19, 1, 1), 11, 4, 2),
+        ((13, 12, 2, 4), 2, 3, 0),  # a stride that skips pixels
         ((9, 10, 2, 8), 3, 2, 1),  # narrow
         ((5, 6, 2, 64), 3, 2, 1),  # wide
         ((1, 2, 2, 64), 3, 1, 1),  # taps that read only padding
@@ -73,7 +76,9 @@ def test_winograds_largest_tiles_keep_float32_precision(shape, stride):
     )
 
 
-@pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (3, 2, 0), (2, 2, 0)])
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(3, 2, 1), (3, 2, 0), (2, 2, 0), (3, 1, 1)]
+)
 def test_max_pool_matches_xla_even_on_ties(size, stride, padding):
     x = np.random.default_rng(0).integers(-3, 2, (9, 8, 2, 4)).astype(np.float32)
 

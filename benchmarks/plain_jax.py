@@ -1,0 +1,35 @@
+"""A ResNet as a user would write it in JAX: channels-last, with XLA's own operations."""
+
+import flax.linen as nn
+from jax import lax
+from jax.tree_util import Partial
+from jaxtyping import Array
+
+from patch3d import Classifier
+from patch3d.models.folded import Folded
+from patch3d.models.network import FoldedModel, built_in
+
+
+class _Plain(Folded):
+    def conv(
+        self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
+    ) -> Array:
+        kernel, bias = self.weights[name]
+        how = (stride, stride), [(size // 2, size // 2)] * 2
+        layout = ("NHWC", "HWIO", "NHWC")
+        return lax.conv_general_dilated(x, kernel, *how, dimension_numbers=layout) + bias
+
+    def max_pool(self, x: Array, size: int, stride: int) -> Array:
+        return nn.max_pool(x, (size, size), (stride, stride), [((size - 1) // 2,) * 2] * 2)
+
+    def average(self, x: Array) -> Array:
+        return x.mean((1, 2))
+
+
+def _logits(model: FoldedModel, images: Array) -> Array:
+    return model.spec.run(_Plain(model.weights), model.spec.inputs.normalize(images))
+
+
+def plain_function(network: Classifier) -> Classifier:
+    function = Partial(_logits, built_in(network, "the benchmark"))
+    return Classifier.from_function(function, network.num_classes)
