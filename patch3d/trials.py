@@ -26,8 +26,10 @@ from patch3d.geometry import Pose, faces_camera
 from patch3d.render import Backdrops, Rig, Window, patch_extents, round_window
 
 MAX_TRIALS = 50_000_000
-_BATCHES_PER_CALL = 32  # Enough to spread each call's fixed costs.
+_BATCHES_PER_CALL = 64  # Enough to spread each call's fixed costs.
 _BATCHES_PER_WINDOW, _MAX_WINDOWS = 4, 3
+_TRIALS_PER_WINDOW = 1000  # With fewer in all, it would save less time than it takes to compile.
+_FEW = 8  # Images for each device.
 
 
 class Outcomes(NamedTuple):
@@ -96,47 +98,52 @@ def run_trials(
     `window`, if given, holds the patch at every pose; calls then share one program.
     """
     poses, shape = jax.tree.map(np.asarray, poses), images.shape[1:3]
-    count, batch_size = len(images), 2 * default_batch_size(shape)
-    each = len(targets) * poses.z.shape[1]
+    total, batch_size = poses.z.shape[1], default_batch_size(shape)
+    # A few images would leave devices idle, so each then stands in rows with a part of its poses.
+    parts = device_count() // math.gcd(len(images), device_count())
+    parts = min(parts, total) if len(images) < _FEW * device_count() else 1
+    columns = np.arange(total + -total % parts).clip(max=total - 1).reshape(-1, parts).T
+    poses = jax.tree.map(lambda field: field[:, columns].reshape(-1, columns.shape[1]), poses)
+    count, each = len(poses.z), len(targets) * columns.shape[1]
     # A call records its images once for all their trials; those recordings bound its size.
     group = even_batch_size(
         math.ceil(count / device_count()),
-        np.clip(_BATCHES_PER_CALL * batch_size // each, 1, batch_size // 2),
+        np.clip(_BATCHES_PER_CALL * batch_size // each, 1, batch_size),
     )
     size = even_batch_size(group * each, batch_size)
     extents = patch_extents(jax.tree.map(np.ravel, poses), rig.camera, rig.side, shape)
     needed = rig.needed_pixels(np.asarray(extents), shape)
-    windows = (window,) if window else _windows(needed, shape, group * each // size)
+    most = min(group * each // size // _BATCHES_PER_WINDOW, count * each // _TRIALS_PER_WINDOW)
+    windows = (window,) if window else _windows(needed, shape, min(most, _MAX_WINDOWS))
     kinds = sum((needed > smaller).any(1) for smaller in windows[:-1]) + np.zeros(len(needed), int)
     kinds = kinds.reshape(count, -1)
 
     def start(rows: np.ndarray) -> Any:
-        own = jax.tree.map(lambda field: field[rows], (poses, kinds))
-        inputs = (key, classifier, patches, np.array(targets), (images[rows], rows, *own))
+        own, numbers = jax.tree.map(lambda field: field[rows], (poses, kinds)), rows // parts
+        inputs = (key, classifier, patches, np.array(targets), (images[numbers], numbers, *own))
         with _exactly():
             return _run_spread(*inputs, rig, windows, size)
 
-    full = (len(targets), *poses.z.shape)
+    full = (len(targets), len(images), total)
     outcomes = Outcomes(np.empty(full, np.int32), np.empty(full, np.float32))
     for rows, found in overlapped(start, blocks(count, group * device_count())):
         for whole, part in zip(outcomes, found, strict=True):
-            whole[:, rows] = np.swapaxes(np.asarray(part), 0, 1)
-        progress(len(set(rows)) * each)
+            whole[:, rows[:, None] // parts, columns[rows % parts]] = np.swapaxes(
+                np.asarray(part), 0, 1
+            )
+        progress(len(targets) * sum(len(range(row % parts, total, parts)) for row in set(rows)))
     return outcomes
 
 
-def _windows(needed: np.ndarray, shape: tuple[int, ...], batches: int) -> tuple[Window, ...]:
-    """Nested windows, the last of which holds every pose: slanted and far poses need less.
-
-    Each costs compiling, so there is more than one only if a call has enough `batches` to share.
-    """
+def _windows(needed: np.ndarray, shape: tuple[int, ...], most: int) -> tuple[Window, ...]:
+    """Nested windows, the last of which holds every pose: slanted and far poses need less."""
     windows = [round_window(needed.max(0), shape, 4)]
     sample = needed[:: len(needed) // 4096 + 1]
 
     def saving(window: Window) -> float:
         return (sample <= window).all(1).mean() * (math.prod(windows[0]) - math.prod(window))
 
-    while len(windows) < min(_MAX_WINDOWS, batches // _BATCHES_PER_WINDOW):
+    while len(windows) < most:
         sides = np.quantile(sample, np.linspace(0.1, 1, 10), axis=0, method="lower").T
         best = max(
             (round_window(np.array(s), shape, 4) for s in itertools.product(*sides)), key=saving

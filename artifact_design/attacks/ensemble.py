@@ -151,7 +151,7 @@ def run_stages(
             progress(kept * stage.cost)
         adversarial[real] = worst
 
-    warnings = reliability.model_warnings(classifier, np.asarray(as_float(clean[:8]), np.float32))
+    warnings = reliability.model_warnings(classifier, block[: min(kept, 8)], logits)
     return AttackResult(
         adversarial=adversarial,
         predictions=predictions,

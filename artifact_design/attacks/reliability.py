@@ -3,48 +3,53 @@
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from artifact_design.attacks.stages import Attempt, Stage
 from patch3d.core.classifier import Classifier
 
 _MASKING = 0.002  # AutoAttack's limit on the share of images that only Square breaks.
+_logits = jax.jit(lambda model, images: model.logits(images))
 
 
-def model_warnings(classifier: Classifier, images: Float[np.ndarray, "n h w 3"]) -> list[str]:
-    """Probes the model with a few images."""
+def model_warnings(
+    classifier: Classifier, images: Float[np.ndarray, "n h w 3"], logits: np.ndarray
+) -> list[str]:
+    """Probes the model with a few images. `logits` are any that it has returned."""
 
-    def traced() -> Callable[[np.ndarray], np.ndarray]:
+    def run(batch: np.ndarray, function: Callable[..., Array] = _logits) -> np.ndarray:
+        with jax.default_matmul_precision("float32"):
+            return np.asarray(function(classifier, batch))
+
+    def again(batch: np.ndarray) -> np.ndarray:
         """Tracing anew exposes random numbers that the model draws in Python."""
-        function = jax.jit(lambda model, x: model.logits(x))
-        return jax.default_matmul_precision("float32")(
-            lambda x: np.asarray(function(classifier, x))
-        )
+        one, other = (jax.make_jaxpr(lambda m, x: m.logits(x))(classifier, batch) for _ in range(2))
+        same = str(one) == str(other) and all(map(jnp.array_equal, one.consts, other.consts))
+        return run(batch) if same else run(batch, jax.jit(lambda m, x: m.logits(x)))
 
     def differ(a: np.ndarray, b: np.ndarray) -> bool:
         gaps, lengths = (np.linalg.norm(x.astype(float), axis=1) for x in (a - b, a))
         return bool((gaps > 1e-4 * lengths).any())
 
-    batch = np.concatenate([images, images])
-    run = (lambda x: np.asarray(classifier(x))) if classifier.deterministic else traced()
-    logits, warnings = run(batch), []
+    batch, warnings = np.concatenate([images, images]), []
     if logits.min() >= 0 and np.allclose(logits.sum(1, dtype=float), 1, rtol=0, atol=1e-5):
         warnings.append(
             "The model returns softmax probabilities, which weaken attacks; return logits instead."
         )
-    if classifier.randomized or (not classifier.deterministic and differ(logits, traced()(batch))):
+    if classifier.deterministic:
+        return warnings
+    if classifier.randomized or differ(first := run(batch), again(batch)):
         warnings.append(
             "The model is randomised, so each verdict holds for one draw only. Evaluate it in "
             "inference mode, or declare it as randomized and use AutoAttack's rand version."
         )
-    elif not classifier.deterministic:
-        others = run(np.concatenate([images, images / 2]))
-        if differ(logits[: len(images)], others[: len(images)]):
-            warnings.append(
-                "The model's output for an image depends on the rest of its batch, as with batch "
-                "norm in training mode; evaluate it in inference mode."
-            )
+    elif differ(first[: len(images)], run(np.concatenate([images, images / 2]))[: len(images)]):
+        warnings.append(
+            "The model's output for an image depends on the rest of its batch, as with batch "
+            "norm in training mode; evaluate it in inference mode."
+        )
     return warnings
 
 

@@ -12,7 +12,7 @@ from artifact_design.attacks.losses import margin
 from patch3d.core.classifier import Classifier, top_class
 from patch3d.core.devices import spread
 
-_ROUND = 8  # Queries between refills of the batch.
+_ROUND = {True: 8, False: 32}  # Queries between refills of the batch, with gradients and without.
 _SLACK = 1e-6  # Rounding that projection may leave.
 _CLEAR = 1e-4  # A margin, relative to the logits, that rounding in another pass will not undo.
 
@@ -83,7 +83,7 @@ def search(
         chosen = jnp.argsort(waiting)[:batch_size]
         batch, some = jax.tree.map(lambda leaf: leaf[chosen], (slots, examples))
         _, batch = jax.lax.while_loop(
-            lambda carry: (carry[0] < _ROUND) & carry[1].active.any(),
+            lambda carry: (carry[0] < _ROUND[attack.uses_gradient]) & carry[1].active.any(),
             lambda carry: (carry[0] + 1, query(carry[1], some)),
             (0, batch),
         )

@@ -8,6 +8,7 @@ arithmetic: accelerators round matrix products to a fraction of a pixel or worse
 import itertools
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -47,7 +48,8 @@ def _source(matrix: Homography, x: Array, y: Array) -> tuple[Array, Array, Array
 def _blend(texture: Array, rows: _Taps, cols: _Taps) -> Array:
     flat, width = texture.reshape(-1, texture.shape[-1]), texture.shape[1]
     terms = [
-        flat.at[row * width + col].get(mode="promise_in_bounds") * (down * across)[..., None]
+        flat.at[row * width + col].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        * (down * across)[..., None]
         for (row, down), (col, across) in itertools.product(rows, cols)
     ]
     return sum(terms[1:], terms[0])
@@ -135,6 +137,15 @@ def project(
 
     rows = [(i, jnp.where(w > 0, weight, 0)) for i, weight in taps(v, matrix[1], texture.shape[0])]
     cols = taps(u, matrix[0], texture.shape[1])
-    color = _blend(_pyramid(_pyramid(texture, 0), 1), rows, cols)
+    # A channel at a time, a CPU gathers and scatters two to three times as fast.
+    planes = jnp.moveaxis(_pyramid(_pyramid(texture, 0), 1), -1, 0)[..., None]
+    color = jax.lax.map(lambda plane: _pixel_means(_blend(plane, rows, cols)[..., 0]), planes)
     coverage = jnp.multiply(sum(t[1] for t in rows), sum(t[1] for t in cols))
-    return color.mean((0, 1)), coverage.mean((0, 1))[..., None]
+    return jnp.moveaxis(color, 0, -1), _pixel_means(coverage)[..., None]
+
+
+def _pixel_means(samples: Float[Array, "s s h w"]) -> Float[Array, "h w"]:
+    """Plain sums, which fuse with the samples' computation as a reduction does not."""
+    return sum(samples[index] for index in np.ndindex(samples.shape[:2])) / jnp.float32(
+        _SUBSAMPLES**2
+    )

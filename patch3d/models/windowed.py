@@ -172,12 +172,13 @@ class Windowed:
             recorded = _cut(recorded, self.sources, offsets, values.shape[:2])[0]
         return window._replace(values=_known(recorded, values))
 
-    def _region(self, x: Window, starts: Array, shape: tuple[int, ...], fill: float = 0.0) -> Array:
-        """Cuts `shape` at `starts` out of the edited maps, with `fill` beyond their edges."""
+    def _region(
+        self, x: Window, starts: Array, shape: tuple[int, ...], fill: float | None = None
+    ) -> Array:
+        """Cuts `shape` at `starts` out of the edited maps. To pass their edges, give a `fill`."""
         recorded, inside = _cut(x.recorded, self.sources, starts, shape)
-        return _over(
-            jnp.where(inside, recorded, fill), x.values, starts - x.offsets, x.values.shape
-        )
+        behind = recorded if fill is None else jnp.where(inside, recorded, fill)
+        return _over(behind, x.values, starts - x.offsets, x.values.shape)
 
     def _slide(
         self, x: Window, size: int, stride: int, fill: float, apply: Callable[[Array, int], Array]
@@ -196,5 +197,5 @@ class Windowed:
         first = -((size - 1 - pad - x.offsets) // stride)
         offsets = jnp.clip(first, 0, jnp.array(full) - jnp.array(shape))
         reads = tuple((length - 1) * stride + size for length in shape)
-        inputs = self._region(x, offsets * stride - pad, reads, fill)
+        inputs = self._region(x, offsets * stride - pad, reads, fill if pad else None)
         return self._window(apply(inputs, 0), offsets, recorded)

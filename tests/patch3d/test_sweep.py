@@ -16,6 +16,7 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
 ):
     monkeypatch.setattr(trials, "default_batch_size", lambda shape: 4)
     monkeypatch.setattr(trials, "_BATCHES_PER_WINDOW", 1)  # Each window size gets its own pass.
+    monkeypatch.setattr(trials, "_TRIALS_PER_WINDOW", 1)
     network = patch3d.load_classifier(small_model)
     images = photos(48, 48)[:5]
     patch = photos(9, 9)[0]

@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from patch3d.core.kernels.maps import Kernel, Maps, by_platform, output_size, pad_to, unfused
-from patch3d.core.kernels.winograd import Axis, axes, transformed, winograd
+from patch3d.core.kernels.maps import Kernel, Maps, by_platform, output_size, pad_to, taps, unfused
+from patch3d.core.kernels.winograd import Axis, axes, winograd
 
 _FEW, _BLOCK = 4, 4  # So few channels are moved in squares of at least this side.
 _WIDE = 64  # From this many channels, one tap is a large enough matrix product.
@@ -50,18 +50,12 @@ def _conv_native(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
 def depthwise(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """As `conv`, with one filter for each channel: shifted sums, which fuse on every device."""
     size = kernel.shape[0]
-    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
-    taps = _taps(x, size, stride, padding, rows, cols)
-    return reduce(jnp.add, map(jnp.multiply, taps, kernel.reshape(size**2, -1)))
 
+    def sums(x: Maps) -> Maps:
+        read = taps(x, size, stride, padding)
+        return reduce(jnp.add, map(jnp.multiply, read, kernel.reshape(size**2, -1)))
 
-def _taps(x: Maps, size: int, stride: int, padding: int, rows: int, cols: int) -> list[Maps]:
-    """What each tap of a kernel reads, in row-major order."""
-    x = pad_to(x, padding, (rows - 1) * stride + size, (cols - 1) * stride + size)
-    return [
-        x[i : i + (rows - 1) * stride + 1 : stride, j : j + (cols - 1) * stride + 1 : stride]
-        for i, j in itertools.product(range(size), repeat=2)
-    ]
+    return by_platform(x, cpu=lambda x: unfused(lambda: sums(x), x), default=sums)
 
 
 def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool) -> Maps:
@@ -72,9 +66,9 @@ def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool) 
     if channels <= _FEW and size > 1:
         return _stem(x, kernel, stride, padding, rows, cols)
     if channels < _WIDE:
-        return _unfolded(x, kernel, stride, padding, rows, cols)
+        return _unfolded(x, kernel, stride, padding)
     if size == 3 and not direct and (plan := _plan(x.shape, kernel.shape, stride, padding)):
-        return winograd(x, transformed(kernel, *plan), *plan)
+        return winograd(x, kernel, *plan)
     return _tap_by_tap(x, kernel, stride, padding, rows, cols)
 
 
@@ -98,8 +92,8 @@ def _plan(
     best = min(
         itertools.product(*(axes(side, size, stride, padding) for side in shape[:2])), key=cost
     )
-    taps = n * math.prod(size * axis.outputs - padding * (3 - stride) for axis in best)
-    products, copies = taps + _PACKING * size**2, 2 * _PASS * taps
+    reads = n * math.prod(size * axis.outputs - padding * (3 - stride) for axis in best)
+    products, copies = reads + _PACKING * size**2, 2 * _PASS * reads
     direct = products * channels * features + copies * (channels + features)
     return best if cost(best) < direct else None
 
@@ -136,10 +130,16 @@ def _stem(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: i
     return y.reshape(down * tile, across * tile, -1, features)[:rows, :cols]
 
 
-def _unfolded(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: int) -> Maps:
+def _unfolded(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """One product with every output's receptive field laid out in a row."""
-    taps = _taps(x, kernel.shape[0], stride, padding, rows, cols)
-    return _dot(jnp.concatenate(taps, -1), kernel.reshape(-1, kernel.shape[-1]))
+    read = taps(x, kernel.shape[0], stride, padding)
+    return _dot(jnp.concatenate(read, -1), kernel.reshape(-1, kernel.shape[-1]))
+
+
+def _once(weights: Array) -> Array:
+    """The same values. XLA moves this out of a loop, where it would leave a bare slice."""
+    exact = jnp.finfo(weights.dtype)
+    return lax.reduce_precision(weights, exact.nexp, exact.nmant)
 
 
 def _tap_by_tap(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: int) -> Maps:
@@ -157,7 +157,7 @@ def _tap_by_tap(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, c
         return spans
 
     terms = (
-        jnp.pad(_dot(x[down, across], kernel[i, j]), [row_pad, col_pad, (0, 0), (0, 0)])
+        jnp.pad(_dot(x[down, across], _once(kernel[i, j])), [row_pad, col_pad, (0, 0), (0, 0)])
         for i, down, row_pad in reach(x.shape[0], rows)
         for j, across, col_pad in reach(x.shape[1], cols)
     )

@@ -4,6 +4,8 @@ With the positions outermost, each holds one contiguous matrix. Slicing and padd
 move whole blocks, and a linear map of the positions is a plain matrix product.
 """
 
+import itertools
+import math
 from collections.abc import Callable
 
 import jax
@@ -51,3 +53,18 @@ def pad_to(x: Maps, before: int, rows: int, cols: int, fill: float = 0.0) -> Map
     """Pads the top and left by `before`, then pads or trims the far sides to the given size."""
     pads = [(before, rows - x.shape[0] - before, 0), (before, cols - x.shape[1] - before, 0)]
     return lax.pad(x, jnp.array(fill, x.dtype), [*pads, (0, 0, 0), (0, 0, 0)])
+
+
+def taps(x: Maps, size: int, stride: int, padding: int, fill: float = 0.0) -> list[Maps]:
+    """What each tap reads, row by row, as shifts of the map's phases: no gradient scatters."""
+    rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
+    down, across = (math.ceil(length / stride) for length in x.shape[:2])
+    x = pad_to(x, 0, down * stride, across * stride, fill)
+    lines = jnp.unstack(x.reshape(down, stride, across, stride, *x.shape[2:]), axis=1)
+    phases, read = [jnp.unstack(line, axis=2) for line in lines], []
+    for (i, p), (j, q) in itertools.product(
+        [divmod(tap - padding, stride) for tap in range(size)], repeat=2
+    ):
+        pads = [(-i, rows - down + i, 0), (-j, cols - across + j, 0), (0, 0, 0), (0, 0, 0)]
+        read.append(lax.pad(phases[p][q], jnp.array(fill, x.dtype), pads))
+    return read

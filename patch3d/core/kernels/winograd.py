@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from patch3d.core.kernels.maps import Kernel, Maps, output_size
 
@@ -115,23 +115,23 @@ def _mapped(matrix: np.ndarray, x: Array) -> Array:
     return product(x)
 
 
-def transformed(kernel: Kernel, down: Axis, across: Axis) -> Float[Array, "p q c o"]:
-    both = jnp.asarray(np.kron(_matrices(down)[1], _matrices(across)[1]), kernel.dtype)
-    return (both @ kernel.reshape(both.shape[1], -1)).reshape(
-        down.points, across.points, *kernel.shape[2:]
-    )
+def _transformed(kernel: Kernel, down: Axis, across: Axis, repeats: int) -> Array:
+    """The weights at each point. As one product, XLA moves even the repeating out of loops."""
+    both = np.kron(_matrices(down)[1].repeat(repeats, 0), _matrices(across)[1])
+    flat = jnp.asarray(both, kernel.dtype) @ kernel.reshape(both.shape[1], -1)
+    return flat.reshape(down.points, repeats, across.points, *kernel.shape[2:])
 
 
-def winograd(x: Maps, weights: Float[Array, "p q c o"], down: Axis, across: Axis) -> Maps:
-    """Cross-correlates with a `transformed` kernel."""
+def winograd(x: Maps, kernel: Kernel, down: Axis, across: Axis) -> Maps:
     (rows_in, _, rows_out), (cols_in, _, cols_out) = _matrices(down), _matrices(across)
-    n, (channels, features) = x.shape[2], weights.shape[2:]
+    n, (channels, features) = x.shape[2], kernel.shape[2:]
     shape = (down.points, down.tiles, across.points, across.tiles * n, channels)
     points = _along_both(rows_in, cols_in, x).reshape(shape)
     # Repeating small weights is cheaper than reordering the maps.
     if down.tiles == 1 or features <= 2 * shape[3]:
-        products = points @ jnp.broadcast_to(weights[:, None], (*shape[:3], channels, features))
+        products = points @ _transformed(kernel, down, across, down.tiles)
     else:
+        weights = _transformed(kernel, down, across, 1)[:, 0]
         grouped = points.swapaxes(1, 2).reshape(*weights.shape[:2], -1, channels) @ weights
         products = grouped.reshape(*weights.shape[:2], down.tiles, -1).swapaxes(1, 2)
     y = _along_both(rows_out.T, cols_out.T, products)

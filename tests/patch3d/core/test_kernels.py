@@ -9,7 +9,7 @@ from jax import lax
 from patch3d import Classifier
 from patch3d.core.kernels.conv import conv
 from patch3d.core.kernels.pool import max_pool
-from patch3d.core.kernels.winograd import _matrices, axes, transformed, winograd
+from patch3d.core.kernels.winograd import _matrices, axes, winograd
 
 
 def assert_same_with_gradients(ours, oracle, *inputs):
@@ -69,7 +69,7 @@ def test_winograds_largest_tiles_keep_float32_precision(shape, stride):
     rng, plan = np.random.default_rng(0), [axes(length, 3, stride, 1)[-1] for length in shape]
     x, kernel = (rng.standard_normal(s, np.float32) for s in [(*shape, 1, 16), (3, 3, 16, 9)])
     assert_same_with_gradients(
-        lambda x, k: winograd(x, transformed(k, *plan), *plan),
+        lambda x, k: winograd(x, k, *plan),
         partial(xla_conv, stride, 1),
         x,
         kernel,
