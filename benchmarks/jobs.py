@@ -204,6 +204,18 @@ def instantiate(inputs: Inputs, name: str = "gtsrb7", most: int | None = None) -
     )
 
 
+def loading(inputs: Inputs) -> Job:
+    files = list_images(inputs.images)
+    return Job(
+        f"Loading {len(files):,} photos",
+        lambda: read_photos(files, patch3d.Preprocessing()),
+        lambda mode: _baseline("patch", "loading", files)(),
+        lambda pixels: f"mean {pixels.mean():.1f}",
+        "torchvision",
+        ("eager",),
+    )
+
+
 Jobs = dict[str, Callable[[Inputs], Job]]
 MAIN: Jobs = {
     "sweep": sweep,
@@ -228,4 +240,5 @@ WIDE: Jobs = {
     "resnet50_224": partial(pgd, name="resnet50.tv_in1k", size=224, count=4),
     "l2": partial(autoattack, norm="l2", epsilon=1.0, count=21),
     "plates": partial(instantiate, name="plates", most=2500),
+    "photos": loading,
 }

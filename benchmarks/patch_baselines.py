@@ -5,6 +5,8 @@ kornia's warps; calling it directly saves building the grid twice.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -16,6 +18,7 @@ from torch import Tensor
 import patch3d
 from benchmarks.torch_layers import TorchNetwork
 from benchmarks.torch_models import DEVICE, Mode, tensor
+from patch3d.core.devices import core_count
 from patch3d.geometry import DEFAULT_SIDE, patch_from_image
 from patch3d.models.network import built_in
 
@@ -118,5 +121,20 @@ def art(
             **{"patch_type": "square", "verbose": False},
         )
         return attack.generate(photos, labels)[0].transpose(1, 2, 0)[None]
+
+    return run
+
+
+def loading(files: list[Path]) -> Callable[[], np.ndarray]:
+    """With a thread for each core, which starts sooner than a `DataLoader`'s processes."""
+    from torchvision.datasets.folder import pil_loader
+    from torchvision.transforms import functional
+
+    def read(file: Path) -> np.ndarray:
+        return np.asarray(functional.center_crop(functional.resize(pil_loader(file), 256), 224))
+
+    def run() -> np.ndarray:
+        with ThreadPoolExecutor(core_count()) as pool:
+            return np.stack(list(pool.map(read, files)))
 
     return run

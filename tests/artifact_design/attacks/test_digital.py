@@ -112,7 +112,8 @@ def test_batch_sizes_1_7_and_64_give_the_same_images(key, monkeypatch):
 
 
 def test_broken_images_stop_costing_queries(key):
-    classifier, images, labels, distances = linear_problem(2, "linf", 256)
+    count = 256 * jax.device_count()  # So that the robust quarter fills each device's batch.
+    classifier, images, labels, distances = linear_problem(2, "linf", count)
     queries = []
 
     def counting(images):
@@ -124,8 +125,8 @@ def test_broken_images_stop_costing_queries(key):
         key, Classifier.from_function(counting, 2), images, labels, "apgd_ce", epsilon=epsilon
     )
     jax.effects_barrier()
-    assert result.robust.sum() == 64
-    assert 64 * 101 < sum(queries) < 0.4 * 256 * 101
+    assert result.robust.sum() == count // 4
+    assert count // 4 * 101 < sum(queries) < 0.4 * count * 101
 
 
 def test_a_curve_follows_the_distances_to_the_boundary(key):
