@@ -30,6 +30,7 @@ from patch3d.printing import parse_palette
 from patch3d.render import Rig
 
 _MAX_STATE_BYTES = 8 * 2**30
+_STREAMED = 8  # Batches of streamed photos in a call, whose fixed cost they share.
 _BYTES_PER_TEXEL = 12 * 7  # Its colour, and two moments at each of three levels.
 
 Classifiers = Classifier | Sequence[Classifier]
@@ -124,7 +125,7 @@ class PatchTrainer:
         if not isinstance(images, PhotoStream):
             return self._advance(state, steps, images)
         first, state = int(state.step), whole(state)  # As it comes back, so it compiles once.
-        size = max(default_batch_size(images.shape[1:3]) // self.config.batch_size, 1)
+        size = max(_STREAMED * default_batch_size(images.shape[1:3]) // self.config.batch_size, 1)
 
         def start(some: np.ndarray) -> Array:
             nonlocal state
