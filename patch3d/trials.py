@@ -127,10 +127,9 @@ def run_trials(
     full = (len(targets), len(images), total)
     outcomes = Outcomes(np.empty(full, np.int32), np.empty(full, np.float32))
     for rows, found in overlapped(start, blocks(count, group * device_count())):
+        places = np.s_[:, rows[:, None] // parts, columns[rows % parts]]
         for whole, part in zip(outcomes, found, strict=True):
-            whole[:, rows[:, None] // parts, columns[rows % parts]] = np.swapaxes(
-                np.asarray(part), 0, 1
-            )
+            whole[places] = np.swapaxes(np.asarray(part), 0, 1)
         progress(len(targets) * sum(len(range(row % parts, total, parts)) for row in set(rows)))
     return outcomes
 

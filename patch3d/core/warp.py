@@ -146,6 +146,5 @@ def project(
 
 def _pixel_means(samples: Float[Array, "s s h w"]) -> Float[Array, "h w"]:
     """Plain sums, which fuse with the samples' computation as a reduction does not."""
-    return sum(samples[index] for index in np.ndindex(samples.shape[:2])) / jnp.float32(
-        _SUBSAMPLES**2
-    )
+    each = [samples[index] for index in np.ndindex(samples.shape[:2])]
+    return sum(each[1:], each[0]) / len(each)

@@ -31,6 +31,18 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
         np.testing.assert_allclose(got.success, (np.asarray(expected) == 1).mean(0))
 
 
+@pytest.mark.parametrize(("count", "devices"), [(1, 4), (3, 2), (2, 8)])
+def test_few_photos_split_their_poses_among_devices(key, redness, monkeypatch, count, devices):
+    poses = PoseRange().sample(key, (count, 7), Camera(), 2.0, (32, 32))
+    images = GREY[:count] * np.float32([1, 0.9, 0.8])[:count, None, None, None]
+    problem = (key, redness, np.float32([RED, 1 - RED]), [1, 0], images, poses, trials.Rig())
+    expected, done = trials.run_trials(*problem), []
+    monkeypatch.setattr(trials, "device_count", lambda: devices)
+    got = trials.run_trials(*problem, done.append)
+    np.testing.assert_allclose(got.margins, expected.margins, atol=1e-4)
+    assert len(np.unique(expected.margins)) == sum(done) == 2 * count * 7
+
+
 def test_success_ends_where_the_projected_area_says(key, redness):
     # The frontal patch covers (2 / (14 tan 30))^2 = 6.1% of the image, and 2% at 71 degrees.
     grid = PoseGrid(yaw_deg=[-100, -74, -68, 0, 68, 74, 90], x=0, y=0)
