@@ -33,14 +33,14 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
 
 @pytest.mark.parametrize(("count", "devices"), [(1, 4), (3, 2), (2, 8)])
 def test_few_photos_split_their_poses_among_devices(key, redness, monkeypatch, count, devices):
-    poses = PoseRange().sample(key, (count, 7), Camera(), 2.0, (32, 32))
+    poses = PoseRange(z=(4, 9)).sample(key, (count, 7), Camera(), 2.0, (32, 32))
     images = GREY[:count] * np.float32([1, 0.9, 0.8])[:count, None, None, None]
     problem = (key, redness, np.float32([RED, 1 - RED]), [1, 0], images, poses, trials.Rig())
     expected, done = trials.run_trials(*problem), []
     monkeypatch.setattr(trials, "device_count", lambda: devices)
     got = trials.run_trials(*problem, done.append)
     np.testing.assert_allclose(got.margins, expected.margins, atol=1e-4)
-    assert len(np.unique(expected.margins)) == sum(done) == 2 * count * 7
+    assert len(np.unique(expected.margins.round(3))) == sum(done) == 2 * count * 7
 
 
 def test_success_ends_where_the_projected_area_says(key, redness):
