@@ -33,7 +33,8 @@ def core_count() -> int:
 def use_all_cores() -> None:
     """Makes each CPU core, up to four, a device, which is faster than XLA's threads alone.
 
-    It does nothing once JAX has computed, or if the number of CPU devices is set already.
+    The number stays as it is once JAX has computed, or if it is set already. Either way this
+    adds to `XLA_FLAGS`, so that a paused run does not abort.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if _PATIENCE not in flags:
