@@ -10,6 +10,7 @@ from artifact_design.attacks.budget import DigitalBudget
 from patch3d.core.batching import blocks, default_batch_size, even_batch_size, overlapped
 from patch3d.core.checks import as_float, check_labels
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.files import write_text
 from patch3d.core.photos import check_photos
 from patch3d.models.bounds import worst_logits
@@ -50,7 +51,7 @@ def _proven(model: FoldedModel, images: Array, labels: Array, epsilon: float) ->
 
 def check_property_size(count: int, size: tuple[int, ...]) -> None:
     if count * size[0] * size[1] > MAX_PROPERTY_PIXELS:
-        raise ValueError(
+        raise InputError(
             f"{count:,} properties of {size[1]} x {size[0]} pixels are too large; "
             f"export at most {MAX_PROPERTY_PIXELS // (size[0] * size[1]):,}"
         )
@@ -72,7 +73,7 @@ def export_properties(
     DigitalBudget("linf", epsilon)
     check_property_size(len(photos), photos.shape[1:3])
     if photos.shape[1:3] != (size := classifier.preprocessing.size):
-        raise ValueError(f"got images of {photos.shape[1:3]} pixels; the model takes {size}")
+        raise InputError(f"got images of {photos.shape[1:3]} pixels; the model takes {size}")
     folder.mkdir(parents=True, exist_ok=True)
     export_onnx(folder / "model.onnx", classifier)
     for index, label in enumerate(truth):

@@ -8,6 +8,7 @@ from jaxtyping import Array
 
 from artifact_design.legibility import ColorLimits
 from artifact_design.training import TrainConfig
+from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, setting
 
 
@@ -44,7 +45,7 @@ class ColorConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.color_epochs and (self.training.epochs or self.training.steps != TrainConfig.steps):
-            raise ValueError("color_epochs sets the length of training; leave out steps and epochs")
+            raise InputError("color_epochs sets the length of training; leave out steps and epochs")
 
     def in_steps(self, epoch_size: int) -> "ColorConfig":
         """With any epochs turned into steps, for epochs of so many images."""

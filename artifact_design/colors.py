@@ -20,6 +20,7 @@ from artifact_design.synthesis import Recipe, Synthesizer
 from artifact_design.training import Trainer, TrainState
 from patch3d.core.batching import default_batch_size, summed
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
 
 
@@ -215,7 +216,7 @@ def optimize_colors(
     `restarts`, the one with the best robust accuracy on validation images is returned.
     """
     if restarts < 1:
-        raise ValueError(f"restarts is {restarts}; give at least 1")
+        raise InputError(f"restarts is {restarts}; give at least 1")
     config = ColorConfig().updated(settings)
     standard = standard.with_free(config.free_regions)
     classes = standard.classes(config.optimized_classes)

@@ -15,6 +15,7 @@ import resvg_py
 from jaxtyping import Float
 from PIL import Image, ImageOps
 
+from patch3d.core.errors import InputError
 from patch3d.core.files import check_size
 from patch3d.core.images import open_image
 
@@ -37,9 +38,9 @@ class Drawing:
         try:
             drawing = Drawing(file.name, file.read_bytes())
             if not drawing.pixels[..., 3].any():
-                raise ValueError("it is empty; draw something in it")
+                raise InputError("it is empty; draw something in it")
         except (ElementTree.ParseError, LookupError, OSError, ValueError) as error:
-            raise ValueError(f"cannot use the drawing {file}: {error}") from None
+            raise InputError(f"cannot use the drawing {file}: {error}") from None
         return drawing
 
     @property
@@ -80,14 +81,14 @@ def _self_contained(data: bytes, depth: int = 0) -> ElementTree.Element:
     for element in root.iter():
         tag = element.tag.rpartition("}")[2]
         if tag == "text" and "".join(element.itertext()).strip():
-            raise ValueError("it holds text, whose look depends on fonts; convert it to paths")
+            raise InputError("it holds text, whose look depends on fonts; convert it to paths")
         for name, value in element.items():
             if name.rpartition("}")[2] != "href" or tag == "a":
                 continue
             if value.startswith(_EMBEDDED_SVG) and depth < _MAX_NESTING:
                 _self_contained(base64.b64decode(value.removeprefix(_EMBEDDED_SVG)), depth + 1)
             elif not re.match(r"#|data:image/(png|jpeg);", value.strip()):
-                raise ValueError(f"it refers to {value[:60]!r}; embed that as a PNG or as paths")
+                raise InputError(f"it refers to {value[:60]!r}; embed that as a PNG or as paths")
     return root
 
 

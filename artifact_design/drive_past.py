@@ -16,6 +16,7 @@ from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard
 from patch3d.conditions import Conditions
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, option
 from patch3d.geometry import Camera
 from patch3d.optimize import Surfaces, optimize_patches
@@ -40,7 +41,7 @@ class DriveConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.drive.drive_start is None and self.values() != _DEFAULTS:
-            raise ValueError("drive_start is missing; the settings that go with it need it")
+            raise InputError("drive_start is missing; the settings that go with it need it")
 
 
 _DEFAULTS = DrivePast().values() | {

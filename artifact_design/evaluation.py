@@ -11,6 +11,7 @@ from artifact_design.attacks.ensemble import AttackResult, run_stages
 from artifact_design.attacks.stages import Stage
 from artifact_design.attacks.suite import DIGITAL, AttackConfig
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.photos import check_photos
 
 Images = Float[ArrayLike, "n h w 3"]
@@ -56,7 +57,7 @@ def autoattack(
     """AutoAttack (Croce and Hein, 2020): `standard`, or `rand` for randomised models."""
     versions = {"standard": "autoattack", "rand": "autoattack_rand"}
     if version not in versions:
-        raise ValueError(f"version is {version!r}; give standard or rand")
+        raise InputError(f"version is {version!r}; give standard or rand")
     settings |= {"epsilon": epsilon, "norm": norm.lower()}
     return evaluate(key, classifier, images, labels, versions[version], **settings)
 
@@ -85,12 +86,12 @@ def curve_stages(
     """The attacks at each budget in turn, named by it: an image that falls stays fallen."""
     kinds = {"epsilon" if name in DIGITAL else "area" for name in config.names}
     if len(kinds) > 1 or "rp2" in config.names:
-        raise ValueError(
+        raise InputError(
             f"attacks is {config.attacks!r}; a curve needs attacks that share one budget, "
             "epsilon or area"
         )
     if not len(budgets) or (np.diff(budgets) <= 0).any():
-        raise ValueError(f"budgets is {tuple(budgets)}; give them in increasing order")
+        raise InputError(f"budgets is {tuple(budgets)}; give them in increasing order")
     (kind,) = kinds
     return [
         dataclasses.replace(stage, name=repr(float(budget)))  # type: ignore[type-var]

@@ -6,6 +6,7 @@ import numpy as np
 
 from artifact_design.standard import Standard
 from patch3d.core.classifier import Preprocessing
+from patch3d.core.errors import InputError
 from patch3d.core.images import read_photos
 from patch3d.core.photos import Photos
 from patch3d.core.tables import read_table
@@ -20,10 +21,10 @@ def load_gtsrb(
     """The `test` or `train` photos of the standard's classes: resized whole, with its labels."""
     labels = {sign.gtsrb_class: index for index, sign in enumerate(standard.signs)}
     if labels.keys() == {None}:
-        raise ValueError(f"no sign of {standard.name} has a gtsrb_class; add them to its file")
+        raise InputError(f"no sign of {standard.name} has a gtsrb_class; add them to its file")
     listed = [(file, labels[found]) for file, found in list_gtsrb(folder, split) if found in labels]
     if not listed:
-        raise ValueError(f"{folder} has no {split} photo of the classes of {standard.name}")
+        raise InputError(f"{folder} has no {split} photo of the classes of {standard.name}")
     files = [file for file, _ in listed]
     pixels = read_photos(files, Preprocessing(size, 1.0, crop_mode="squash"))
     return Photos(pixels, np.array([label for _, label in listed], np.int32), tuple(files))
@@ -33,9 +34,9 @@ def list_gtsrb(folder: str | Path, split: str) -> list[tuple[Path, int]]:
     """Each photo's file and GTSRB class."""
     root, listed = Path(folder).expanduser(), []
     if split not in ("test", "train"):
-        raise ValueError(f"split is {split!r}; give test or train")
+        raise InputError(f"split is {split!r}; give test or train")
     if not root.is_dir():
-        raise ValueError(f"there is no folder {str(root)!r}; give the folder that holds GTSRB")
+        raise InputError(f"there is no folder {str(root)!r}; give the folder that holds GTSRB")
     for table in _test_tables(root) if split == "test" else _training_tables(root):
         rows = [
             (r.path("filename", "path"), r.integer("classid")) for r in read_table(table, "ClassId")
@@ -45,7 +46,7 @@ def list_gtsrb(folder: str | Path, split: str) -> list[tuple[Path, int]]:
         places = [base / place for base in (table.parent, root) for place in _TEST_FOLDERS]
         home = next((place for place in places if (place / rows[0][0]).is_file()), None)
         if home is None:
-            raise ValueError(
+            raise InputError(
                 f"{table} lists {rows[0][0]}, which is missing; unpack the images there"
             )
         listed += [(home / name, found) for name, found in rows]
@@ -62,7 +63,7 @@ def _test_tables(root: Path) -> list[Path]:
     places = [*(root / name for name in (*_TEST_FOLDERS, "GTSRB")), *beside]
     if tables := _named(places, "gt-final_test.csv", "test.csv"):
         return tables
-    raise ValueError(
+    raise InputError(
         f"{root} has neither GT-final_test.csv (the official test labels, a separate download) "
         "nor Test.csv (Kaggle's)"
     )
@@ -72,6 +73,6 @@ def _training_tables(root: Path) -> list[Path]:
     official = [f for place in _TRAINING_FOLDERS for f in sorted((root / place).glob("*/GT-*.csv"))]
     if tables := _named([root], "train.csv") or official:
         return tables
-    raise ValueError(
+    raise InputError(
         f"{root} has neither Final_Training (the official one) nor Train.csv (Kaggle's)"
     )

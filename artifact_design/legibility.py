@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from artifact_design.standard import Color, Sign, Standard
 from artifact_design.vision import contrast, difference
+from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
 from patch3d.core.settings import Settings, setting
 from patch3d.printing import parse_palette
@@ -107,7 +108,7 @@ class Constraints:
         slots = {place: slot for slot, place in enumerate(standard.free)}
         labels = np.array([label for label, _ in slots], np.int32)
         if not np.isin(labels, classes).any():
-            raise ValueError("no region of those classes is free; name some as free_regions")
+            raise InputError("no region of those classes is free; name some as free_regions")
         pairs: list[list[tuple[int, Color]]] = [[] for _ in slots]
         for label, sign in enumerate(standard.signs):
             for index, owner, color in grounds(sign):
@@ -134,7 +135,7 @@ class Constraints:
         if not allowed.all():
             label, index = standard.free[allowed.argmin()]
             given = ", ".join(f"{k}={v}" for k, v in limits.values().items() if v is not None)
-            raise ValueError(
+            raise InputError(
                 f"found no colour for the {standard.signs[label].regions[index].name} of "
                 f"{standard.signs[label].name!r} within {given}; relax one of them"
             )

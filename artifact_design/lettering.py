@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from artifact_design.drawings import Drawing, from_path
+from patch3d.core.errors import InputError
 from patch3d.core.files import check_size
 from patch3d.core.settings import hint
 
@@ -18,7 +19,7 @@ def built_in_font(name: str) -> Path:
 
     fonts = {f.stem: f for f in sorted(Path(matplotlib.get_data_path(), "fonts/ttf").glob("*.ttf"))}
     if name not in fonts:
-        raise ValueError(
+        raise InputError(
             f"there is no font {name!r}; give a TTF or OTF file, or {hint(name, fonts)}"
         )
     return fonts[name]
@@ -33,9 +34,9 @@ def lettering(text: str, font: Path) -> Drawing:
     try:
         missing = [c for c in text + "H" if not font_manager.get_font(font).get_char_index(ord(c))]
     except (OSError, RuntimeError) as error:
-        raise ValueError(f"cannot read the font {font}: {error}") from None
+        raise InputError(f"cannot read the font {font}: {error}") from None
     if missing or not text.strip():
-        raise ValueError(f"the font {font.name} cannot write {text!r} in capitals' height")
+        raise InputError(f"the font {font.name} cannot write {text!r} in capitals' height")
 
     def outline(letters: str) -> tuple[np.ndarray, np.ndarray]:
         face = font_manager.FontProperties(fname=font)

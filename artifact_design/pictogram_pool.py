@@ -13,6 +13,7 @@ from artifact_design.lettering import FONT_SUFFIXES, built_in_font, lettering
 from artifact_design.standard import Sign, Standard
 from artifact_design.standard_file import BUILT_IN
 from patch3d.core.classifier import find_class
+from patch3d.core.errors import InputError
 
 MAX_ALTERNATIVES = 100  # For each class.
 _GAP = 0.12  # Between icons that stand side by side, as a share of their height.
@@ -52,7 +53,7 @@ def load_pool(standard: Standard, source: str | Path = "icons") -> Pool:
 def _built_in(standard: Standard) -> dict[int, list[list[Path]]]:
     package = importlib.util.find_spec("fontawesomefree")
     if package is None or not package.submodule_search_locations:
-        raise ValueError(
+        raise InputError(
             "fontawesomefree is not installed; install it, or give a folder of pictograms"
         )
     folder = Path(package.submodule_search_locations[0], "static/fontawesomefree/svgs/solid")
@@ -64,7 +65,7 @@ def _built_in(standard: Standard) -> dict[int, list[list[Path]]]:
         if name in icons
     }
     if not found:
-        raise ValueError(
+        raise InputError(
             f"the built-in icons suit no class of {standard.name}; give a folder of them"
         )
     return found
@@ -80,9 +81,9 @@ def _in_folder(standard: Standard, folder: Path) -> dict[int, list[list[Path]]]:
                     [file]
                 )
             except ValueError as error:
-                raise ValueError(f"folder {file.parent} does not name a class: {error}") from None
+                raise InputError(f"folder {file.parent} does not name a class: {error}") from None
     if not found or max(map(len, found.values())) > MAX_ALTERNATIVES:
-        raise ValueError(
+        raise InputError(
             f"{folder} must hold a folder for each class to search, named as the class, "
             f"with 1 to {MAX_ALTERNATIVES} SVG or PNG drawings; or else so many font files"
         )
@@ -94,7 +95,7 @@ def _fitted(sign: Sign, icons: Sequence[Drawing], growth: float) -> Drawing:
     name, row, width = "+".join(Path(icon.name).stem for icon in icons) + ".svg", [], -_GAP
     for icon in icons:
         if icon.pixels[..., 3].min() > 0.99:
-            raise ValueError(f"{icon.name} would hide its blank; give it a transparent background")
+            raise InputError(f"{icon.name} would hide its blank; give it a transparent background")
         left, top, right, bottom = ink_box(icon.pixels[..., 3])
         side = 1 / (bottom - top)  # Of its canvas, when its ink is one unit high.
         row.append((icon, width + _GAP - left * side, -top * side, side))
@@ -108,7 +109,7 @@ def _fitted(sign: Sign, icons: Sequence[Drawing], growth: float) -> Drawing:
         return arrange(name, layers)
 
     if not sign.symbols:
-        raise ValueError(f"{sign.name!r} has no symbol to replace; leave out its alternatives")
+        raise InputError(f"{sign.name!r} has no symbol to replace; leave out its alternatives")
     blank = sign.bare.painted()
     original = np.max([region.drawing.pixels[..., 3] for region in sign.symbols], 0)
     ground = np.median(blank[original >= original.max() / 2], 0)
@@ -128,4 +129,4 @@ def _fitted(sign: Sign, icons: Sequence[Drawing], growth: float) -> Drawing:
             at = (rows + y + shift).clip(0, size - 1), (cols + x).clip(0, size - 1)
             if not forbidden[at].any():
                 return placed(height, (x + 3) / size, (y + shift + 3) / size)
-    raise ValueError(f"{name} does not fit on the blank of {sign.name!r}, which has no plain field")
+    raise InputError(f"{name} does not fit on the blank of {sign.name!r}, which has no plain field")

@@ -13,6 +13,7 @@ from artifact_design.drawings import ink_box
 from artifact_design.scenes import CORNERS, HELD_OUT, IMAGE_SIZE, STYLES, Scenes, generate_scenes
 from artifact_design.standard import Standard
 from patch3d.core.classifier import plain_name
+from patch3d.core.errors import InputError
 from patch3d.core.files import write_bytes
 from patch3d.core.images import open_image
 from patch3d.core.tables import Row, read_table
@@ -39,11 +40,11 @@ def load_scenes(source: str | Path, standard: Standard) -> Scenes:
     if (path / "standard.toml").is_file():
         return load_scenes("paper", standard)
     if not path.is_file():
-        raise ValueError(f"there is no file {str(path)!r}; give a CSV of scenes, paper or street")
+        raise InputError(f"there is no file {str(path)!r}; give a CSV of scenes, paper or street")
     groups = _by_blank(list(read_table(path, "file")), standard)
     for blank, rows in zip(standard.distinct_blanks, groups, strict=True):
         if not HELD_OUT < len(rows) <= MAX_SCENES:
-            raise ValueError(
+            raise InputError(
                 f"{path} has {len(rows)} usable scenes for the blank {Path(blank.name).stem!r}; "
                 f"give from {HELD_OUT + 1} to {MAX_SCENES}, the last two from photos of their own"
             )
@@ -82,7 +83,7 @@ def _by_blank(rows: list[Row], standard: Standard) -> list[list[Row]]:
     for row in rows:
         if row.get("blank") or (len(blanks) > 1 and not row.get("category")):
             if (name := plain_name(Path(row.text("blank")).stem)) not in blanks:
-                raise ValueError(f"{row.where}: blank is {name!r}; give one of {', '.join(blanks)}")
+                raise InputError(f"{row.where}: blank is {name!r}; give one of {', '.join(blanks)}")
             groups[blanks.index(name)].append(row)
         elif not row.get("category") or row["category"] in of_category:
             groups[of_category.get(row.get("category", ""), 0)].append(row)
@@ -103,7 +104,7 @@ def _corners(row: Row) -> np.ndarray:
         np.roll(points, -k - 1, 0).T - np.roll(points, -k, 0).T for k in (0, 1)
     )
     if (x * next_y - y * next_x <= 0).any() or (count == 2 and x[0] < 0):
-        raise ValueError(
+        raise InputError(
             f"{row.where}: give left, top, right and bottom, or corners clockwise from the top left"
         )
     return points
@@ -114,7 +115,7 @@ def _scene(folder: Path, row: Row, blank: np.ndarray) -> tuple[np.ndarray, ...]:
     photo, points = open_image(folder / row.path("file")).convert("RGB"), _corners(row)
     low, high = points.min(0), points.max(0)
     if (high - low).min() < 8 or (low < -1).any() or (high > np.add(photo.size, 1)).any():
-        raise ValueError(
+        raise InputError(
             f"{row.where}: the sign must be at least 8 pixels wide, and lie inside the upright "
             f"photo of {photo.width} x {photo.height} pixels"
         )

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree
 
 IMAGE_SIZE = 48
@@ -44,7 +45,7 @@ def generate_scenes(
     middle. `street` has many, with the light, glare and focus of real photographs.
     """
     if style not in STYLES:
-        raise ValueError(f"style is {style!r}; give one of {', '.join(STYLES)}")
+        raise InputError(f"style is {style!r}; give one of {', '.join(STYLES)}")
     shape = (shapes, STYLES[style])
     scenes = jax.vmap(jax.vmap(lambda key: _scene(key, size)))
     backgrounds, boxes, tints = scenes(jax.random.split(key, shape))

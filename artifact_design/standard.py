@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 from artifact_design.drawings import Drawing
 from patch3d.core import plots
 from patch3d.core.classifier import digest, find_class, plain_name
+from patch3d.core.errors import InputError
 from patch3d.core.settings import hint
 
 SYMBOL = "symbol"  # The region that a pictogram fills.
@@ -146,7 +147,7 @@ class Standard:
         for name in names:
             if not any(region.is_among([name]) for region in regions):
                 known = dict.fromkeys(region.kind for region in regions)
-                raise ValueError(f"no sign has a region {name!r}; {hint(name, known)}")
+                raise InputError(f"no sign has a region {name!r}; {hint(name, known)}")
         return self._with_regions(
             [
                 [dataclasses.replace(r, free=r.is_among(names)) for r in sign.regions]
@@ -160,7 +161,7 @@ class Standard:
         """With each free region of `classes` (or of all) in one solid colour."""
         colors, shape = np.asarray(colors), (len(self.free), 3)
         if colors.shape != shape or not ((colors >= 0) & (colors <= 1)).all():
-            raise ValueError(
+            raise InputError(
                 f"got colors of shape {colors.shape}; give {shape}, RGB in [0, 1] for each "
                 "free region"
             )

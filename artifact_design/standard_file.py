@@ -15,6 +15,7 @@ from artifact_design.drawings import Drawing, Layer, arrange
 from artifact_design.lettering import FONT_SUFFIXES, built_in_font, lettering
 from artifact_design.standard import SYMBOL, Color, Region, Sign, Standard, as_color
 from patch3d.core.classifier import plain_name
+from patch3d.core.errors import InputError
 from patch3d.core.files import read_text, write_bytes, write_text
 from patch3d.core.images import to_bytes
 from patch3d.core.report import Table, write_csv
@@ -42,7 +43,7 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
         if drawn:
             return _from_whole_signs(path, drawn)
         if source not in built_in:
-            raise ValueError(
+            raise InputError(
                 f"there is no standard {str(file)!r}; "
                 f"give a TOML file, a folder of SVGs, or one of {', '.join(built_in)}"
             )
@@ -51,7 +52,7 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
     try:
         return _parse(tomllib.loads(text), file.resolve())
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise InputError(f"{file}: {error}") from None
 
 
 def _from_whole_signs(folder: Path, files: list[Path]) -> Standard:
@@ -60,9 +61,9 @@ def _from_whole_signs(folder: Path, files: list[Path]) -> Standard:
     stems = {file.stem for file in files}
     for other in sorted(folder.glob("[!.]*")):
         if other.suffix.lower() == ".toml":
-            raise ValueError(f"{folder} holds {other.name}; give that file, or only whole signs")
+            raise InputError(f"{folder} holds {other.name}; give that file, or only whole signs")
         if other.suffix.lower() in (".png", ".jpg", ".svgz") and other.stem not in stems:
-            raise ValueError(f"{other} would be left out; give each whole sign as a plain SVG")
+            raise InputError(f"{other} would be left out; give each whole sign as a plain SVG")
     _check_count(str(folder), files)
     return _checked(folder.resolve().name, signs_from_files(files))
 
@@ -120,22 +121,22 @@ def _write(drawing: Drawing, folder: Path) -> str:
 
 def _check_table(table: Any, kinds: dict[str, Any], required: set[str], where: str) -> None:
     if not isinstance(table, dict):
-        raise ValueError(f"{where} is {table!r}; write it as a table of keys and values")
+        raise InputError(f"{where} is {table!r}; write it as a table of keys and values")
     for key, value in table.items():
         if key not in kinds:
-            raise ValueError(f"{where} has the unknown key {key!r}; {hint(key, kinds)}")
+            raise InputError(f"{where} has the unknown key {key!r}; {hint(key, kinds)}")
         if value == "":
-            raise ValueError(f"{where} has an empty {key!r}")
+            raise InputError(f"{where} has an empty {key!r}")
         if not isinstance(value, kinds[key]):
             kind = getattr(kinds[key], "__name__", kinds[key])
-            raise ValueError(f"{where} has {key} = {value!r}; give a value of type {kind}")
+            raise InputError(f"{where} has {key} = {value!r}; give a value of type {kind}")
     if missing := required - table.keys():
-        raise ValueError(f"{where} has no {min(missing)!r}")
+        raise InputError(f"{where} has no {min(missing)!r}")
 
 
 def _parse(document: dict[str, Any], file: Path) -> Standard:
     if str(document.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
-        raise ValueError(
+        raise InputError(
             f"format_version is {document['format_version']!r}; this release reads {FORMAT_VERSION}"
         )
     kinds = {"format_version": int, "name": str, "signs": list, "every_sign": dict}
@@ -152,18 +153,18 @@ def _parse(document: dict[str, Any], file: Path) -> Standard:
 def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path], Drawing]) -> Sign:
     regions = []
     if len(entry.get("regions", [])) > MAX_REGIONS:
-        raise ValueError(f"{where} has more than the limit of {MAX_REGIONS} regions")
+        raise InputError(f"{where} has more than the limit of {MAX_REGIONS} regions")
     for table in entry.get("regions", []):
         _check_table(table, _REGION_KEYS, {"name", "drawing"}, f"a region of {where}")
         regions.append(
             Region(table["name"], read(_inside(folder, table["drawing"])), _color(table))
         )
     if "text" in entry and ("pictogram" in entry or "font" not in entry):
-        raise ValueError(f"{where} has a text; give it a font, and no pictogram")
+        raise InputError(f"{where} has a text; give it a font, and no pictogram")
     if "pictogram" in entry:
         pictogram = read(_inside(folder, entry["pictogram"]))
         if pictogram.pixels[..., 3].min() > 0.99:
-            raise ValueError(
+            raise InputError(
                 f"{entry['pictogram']} would hide its blank; give it a transparent background"
             )
         regions.append(Region(SYMBOL, pictogram, _color(entry)))
@@ -175,14 +176,14 @@ def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path]
             Region(SYMBOL, lettering(entry.get("text", entry["name"]), found), _color(entry))
         )
     elif not regions or "color" in entry:
-        raise ValueError(f"{where} has no 'pictogram'; give one, or a font, or only regions")
+        raise InputError(f"{where} has no 'pictogram'; give one, or a font, or only regions")
     names = [plain_name(region.name) for region in regions]
     if len(set(names)) < len(names):
-        raise ValueError(f"{where} has the regions {', '.join(names)}; give each its own name")
+        raise InputError(f"{where} has the regions {', '.join(names)}; give each its own name")
     free = list(map(str, entry.get("free", [])))
     for name in free:
         if not any(region.is_among([name]) for region in regions):
-            raise ValueError(f"{where} has no region {name!r} to set free; {hint(name, names)}")
+            raise InputError(f"{where} has no region {name!r} to set free; {hint(name, names)}")
     free = free if "free" in entry else [SYMBOL]
     regions = [dataclasses.replace(region, free=region.is_among(free)) for region in regions]
     blank = read(_inside(folder, entry["blank"]))
@@ -191,14 +192,14 @@ def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path]
 
 def _check_count(holder: str, signs: Sequence[Any]) -> None:
     if not 2 <= len(signs) <= MAX_SIGNS:
-        raise ValueError(f"{holder} has {len(signs)} signs; give from 2 to {MAX_SIGNS}")
+        raise InputError(f"{holder} has {len(signs)} signs; give from 2 to {MAX_SIGNS}")
 
 
 def _checked(name: str, signs: Sequence[Sign]) -> Standard:
     for key in ("name", "gtsrb_class"):
         values = [getattr(sign, key) for sign in signs if getattr(sign, key) is not None]
         if repeated := {value for value in values if values.count(value) > 1}:
-            raise ValueError(f"two signs have {key} = {min(repeated)!r}; give each its own")
+            raise InputError(f"two signs have {key} = {min(repeated)!r}; give each its own")
     return Standard(name, tuple(signs))
 
 
@@ -208,7 +209,7 @@ def _inside(folder: Path, name: str) -> Path:
         return BUILT_IN / f"gtsrb7/blanks/{name}.svg"
     file = (folder / name.replace("\\", "/")).resolve()
     if not file.is_relative_to(folder):
-        raise ValueError(f"the file {name!r} lies outside the standard's folder; move it inside")
+        raise InputError(f"the file {name!r} lies outside the standard's folder; move it inside")
     return file
 
 
@@ -218,7 +219,7 @@ def _color(table: dict[str, Any]) -> Color | None:
     if isinstance(value, str):
         return as_color([channel / 255 for channel in ImageColor.getrgb(value.strip())[:3]])
     if len(value) != 3 or not all(isinstance(c, int | float) and 0 <= c <= 1 for c in value):
-        raise ValueError(
+        raise InputError(
             f'color is {value}; give three numbers in [0, 1], or text such as "#0044cc"'
         )
     return as_color(value)

@@ -23,6 +23,7 @@ from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard
 from patch3d.core.batching import blocks, default_batch_size, map_batches, overlapped
 from patch3d.core.devices import device_count, spread
+from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree
 from patch3d.core.warp import adjugate, from_unit_square, project
 
@@ -83,7 +84,7 @@ class Synthesizer:
             scenes = load_scenes(scenes or "paper", standard)
         shapes, count = scenes.blurs.shape
         if shapes < len(standard.distinct_blanks) or count <= HELD_OUT:
-            raise ValueError(
+            raise InputError(
                 f"got {count} scenes for each of {shapes} shapes; give at least {HELD_OUT + 1} "
                 f"for each of the standard's {len(standard.distinct_blanks)} blanks"
             )
@@ -221,7 +222,7 @@ def render_split(
     labels = _split_columns(synthesizer, name, most)[1]
     shape = (len(labels), *synthesizer.grounds.shape[2:])
     if 4 * math.prod(shape) > MAX_SPLIT_BYTES:
-        raise ValueError(
+        raise InputError(
             f"{len(labels):,} {name} images exceed the limit of {MAX_SPLIT_BYTES >> 30} GiB in "
             "memory; use fewer scenes. Training needs no stored images"
         )

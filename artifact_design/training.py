@@ -20,6 +20,7 @@ from artifact_design.synthesis import Synthesizer
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.classifier import Classifier, Preprocessing, top_class
 from patch3d.core.devices import whole
+from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
 from patch3d.core.settings import Settings, setting, variant
 from patch3d.models.architectures import ARCHITECTURES
@@ -54,7 +55,7 @@ class TrainConfig(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.epochs and self.steps != TrainConfig.steps:
-            raise ValueError(
+            raise InputError(
                 "steps and epochs are both given; give one, and the other as --epochs="
             )
 

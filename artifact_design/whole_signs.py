@@ -16,6 +16,7 @@ from skimage import measure
 
 from artifact_design.drawings import Drawing, from_path
 from artifact_design.standard import SYMBOL, Region, Sign, as_color
+from patch3d.core.errors import InputError
 
 MAX_COLORS = 12
 _SIZE = 768  # The side at which a sign is traced.
@@ -43,7 +44,7 @@ def signs_from_files(files: Sequence[Path]) -> list[Sign]:
         try:
             labels, colors = _flat_colors(np.asarray(drawing.image(_SIZE)))
         except ValueError as error:
-            raise ValueError(f"cannot take {file} apart: {error}") from None
+            raise InputError(f"cannot take {file} apart: {error}") from None
         outline = labels >= 0
         blank = next((b for o, b in blanks if (o ^ outline).sum() < 0.015 * outline.sum()), None)
         if blank is None:
@@ -79,7 +80,7 @@ def _flat_colors(pixels: np.ndarray) -> tuple[Int[np.ndarray, "r r"], Int[np.nda
         labels[flat & (codes == code)] = alike[0] if alike else len(colors)
         colors += [] if alike else [color]
     if len(colors) > MAX_COLORS or (labels >= 0).sum() <= 0.8 * inside.sum():
-        raise ValueError(
+        raise InputError(
             f"it has shading, or more than {MAX_COLORS} colours; draw it in flat, opaque ones"
         )
     nearest = ndimage.distance_transform_edt(labels < 0, None, False, True)

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree
 from patch3d.core.settings import Settings, setting
 from patch3d.core.warp import Homography, adjugate, compose
@@ -46,7 +47,7 @@ class Camera(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.fill and (self.aim != "patch" or self.fov_deg != Camera.fov_deg):
-            raise ValueError(
+            raise InputError(
                 "fill follows the patch and sets the zoom; give aim=patch, and no fov_deg"
             )
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from patch3d.core.errors import InputError
 from patch3d.core.statistics import interval
 from patch3d.sweep import Sweep
 
@@ -34,7 +35,7 @@ def reach(sweeps: Sweeps, level: float = 0.5) -> tuple[float, float] | None:
     """
     listed = _listed(sweeps)
     if len(listed[0].grid.axes) != 1:
-        raise ValueError(f"the grid has the axes {list(listed[0].grid.axes)}; give one with one")
+        raise InputError(f"the grid has the axes {list(listed[0].grid.axes)}; give one with one")
     (values,), success = listed[0].grid.axes.values(), np.mean([s.success for s in listed], 0)
     if success.max() < level:
         return None
@@ -52,7 +53,7 @@ def reach(sweeps: Sweeps, level: float = 0.5) -> tuple[float, float] | None:
 
 def _listed(sweeps: Sweeps) -> Sequence[Sweep]:
     if not isinstance(sweeps, Sweep) and not sweeps:
-        raise ValueError("got no sweeps; give one for each target")
+        raise InputError("got no sweeps; give one for each target")
     return [sweeps] if isinstance(sweeps, Sweep) else sweeps
 
 

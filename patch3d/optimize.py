@@ -19,6 +19,7 @@ from patch3d.core.batching import (
 )
 from patch3d.core.classifier import Classifier
 from patch3d.core.devices import whole
+from patch3d.core.errors import InputError
 from patch3d.core.photos import PhotoStream, check_photos
 from patch3d.core.pytree import pytree
 from patch3d.geometry import Camera
@@ -88,7 +89,7 @@ class PatchTrainer:
             not models
             or not 0 < count * config.resolution**2 * _BYTES_PER_TEXEL <= _MAX_STATE_BYTES
         ):
-            raise ValueError(
+            raise InputError(
                 f"got {len(models)} models and {count:,} patches of {config.resolution} texels; "
                 f"give at least one of each, within {_MAX_STATE_BYTES >> 30} GiB"
             )
@@ -99,7 +100,7 @@ class PatchTrainer:
         indices = np.array([list(map(model.class_index, targets)) for model in models], np.int32)
         shape = (len(targets), config.resolution, config.resolution)
         if surfaces and (surfaces.pictures.shape, surfaces.areas.shape) != ((*shape, 4), shape):
-            raise ValueError(f"give surfaces of shape {(*shape, 4)}, with areas of shape {shape}")
+            raise InputError(f"give surfaces of shape {(*shape, 4)}, with areas of shape {shape}")
         alpha = surfaces.pictures[..., 3] if surfaces else outline(config.shape, config.resolution)
         opacity = None if alpha is None else jnp.broadcast_to(alpha, shape)
         rig = Rig(camera, config.side, config.conditions)

@@ -8,6 +8,7 @@ from jaxtyping import ArrayLike, Float
 from PIL import Image, ImageOps
 
 from patch3d.core.checks import as_float
+from patch3d.core.errors import InputError
 from patch3d.core.files import write_bytes
 from patch3d.core.images import open_image, to_bytes
 from patch3d.render import check_patch
@@ -34,20 +35,20 @@ def outline(shape: str, resolution: int) -> Float[np.ndarray, "r r"] | None:
         y, x = np.indices((resolution, resolution)) + 0.5 - resolution / 2
         return np.clip(resolution / 2 - np.hypot(x, y) + 0.5, 0, 1).astype(np.float32)
     if not Path(shape).is_file():
-        raise ValueError(f"shape is {shape!r}; give square, round or an image file")
+        raise InputError(f"shape is {shape!r}; give square, round or an image file")
     grey, alpha = np.moveaxis(np.asarray(open_image(Path(shape)).convert("LA")), -1, 0)
     # A drawing on a transparent ground marks its shape by being there, whatever its colour.
     inside = Image.fromarray(alpha if alpha.min() < 128 else grey)
     fitted = np.asarray(ImageOps.pad(inside, (resolution, resolution), Image.Resampling.BOX))
     if fitted.max() < 128:
-        raise ValueError(f"the shape {shape} is empty; make it white where the patch lies")
+        raise InputError(f"the shape {shape} is empty; make it white where the patch lies")
     return as_float(fitted)
 
 
 def print_pixels(side_mm: float, dpi: float) -> int:
     pixels = round(side_mm / _MM_PER_INCH * dpi) if np.isfinite(side_mm * dpi) else 0
     if not 1 <= pixels <= MAX_PRINT_PIXELS or dpi <= 0:
-        raise ValueError(
+        raise InputError(
             f"{side_mm:g} mm at {dpi:g} dpi make {pixels:,} pixels; "
             f"give a dpi that makes from 1 to {MAX_PRINT_PIXELS:,}"
         )
@@ -75,5 +76,5 @@ def export_patch(
         with matplotlib.rc_context({"savefig.bbox": None}):
             figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
     else:
-        raise ValueError(f"cannot export to {file}; give a name that ends in .png or .pdf")
+        raise InputError(f"cannot export to {file}; give a name that ends in .png or .pdf")
     write_bytes(file, buffer.getvalue())

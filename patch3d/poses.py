@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from patch3d.core.errors import InputError
 from patch3d.core.settings import Range, Settings, setting
 from patch3d.geometry import Camera, Pose
 from patch3d.render import Rig, Window, patch_extents, round_window
@@ -106,7 +107,7 @@ class DrivePast(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.drive_start is not None and self.drive_start <= self.drive_end:
-            raise ValueError(
+            raise InputError(
                 f"drive_start is {self.drive_start:g} and drive_end is {self.drive_end:g}; "
                 "the drive starts farther from the patch than it ends"
             )
@@ -114,9 +115,9 @@ class DrivePast(Settings):
     def poses(self, mounting: PoseRange = PoseRange()) -> PoseRange:
         """The drive as a distribution. `mounting` gives the angles at which the patch hangs."""
         if self.drive_start is None:
-            raise ValueError("drive_start is missing; give the distance at which the drive starts")
+            raise InputError("drive_start is missing; give the distance at which the drive starts")
         if (mounting.x, mounting.y, mounting.z) != (None, None, PoseRange().z):
-            raise ValueError("a drive-past sets x, y and z; leave them out")
+            raise InputError("a drive-past sets x, y and z; leave them out")
         path = (self.drive_end, self.drive_start)
         return mounting.updated({"x": self.drive_offset, "y": 0 - self.drive_height, "z": path})
 
@@ -147,14 +148,14 @@ class PoseGrid:
                 continue
             values = np.asarray(getattr(self, name), float)
             if values.ndim > 1 or values.size == 0 or not np.isfinite(values).all():
-                raise ValueError(f"{name} is {values}; give a finite number or a 1-D array of them")
+                raise InputError(f"{name} is {values}; give a finite number or a 1-D array of them")
             if values.ndim and (np.diff(values) <= 0).any():
-                raise ValueError(f"{name} is {values}; give its values in increasing order")
+                raise InputError(f"{name} is {values}; give its values in increasing order")
             object.__setattr__(self, name, values)
         if (self.z <= 0).any():
-            raise ValueError(f"z is {self.z}; give positive distances")
+            raise InputError(f"z is {self.z}; give positive distances")
         if math.prod(self.shape) > MAX_GRID_POSES:
-            raise ValueError(
+            raise InputError(
                 f"the grid has shape {self.shape}; the limit is {MAX_GRID_POSES:,} poses"
             )
 

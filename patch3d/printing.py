@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from PIL import ImageColor
 
+from patch3d.core.errors import InputError
+
 
 def non_printability(
     image: Float[Array, "*n h w 3"], palette: Float[Array, "colors 3"]
@@ -31,7 +33,7 @@ def parse_palette(text: str) -> Float[np.ndarray, "colors 3"]:
         try:
             colors.append(ImageColor.getrgb(name)[:3])
         except ValueError:
-            raise ValueError(
+            raise InputError(
                 f"palette has the colour {name!r}; give one such as c1121c or white"
             ) from None
     return np.array(colors, np.float32) / 255

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.conditions import Conditions, Shot
 from patch3d.core.checks import as_float, check_images
+from patch3d.core.errors import InputError
 from patch3d.core.warp import project
 from patch3d.core.windows import crop, paste
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose, bounding_box, patch_from_image
@@ -141,7 +142,7 @@ def check_patch(patch: Any) -> Patch:
 
 def _check_side(side: float) -> None:
     if not isinstance(side, jax.core.Tracer) and not 0 < side < math.inf:
-        raise ValueError(f"side is {side}; give a positive length")
+        raise InputError(f"side is {side}; give a positive length")
 
 
 def _layer(

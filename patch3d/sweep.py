@@ -14,6 +14,7 @@ from patch3d.conditions import Conditions
 from patch3d.core import plots
 from patch3d.core.batching import Progress, no_progress
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.photos import check_photos
 from patch3d.core.statistics import Rate, rate
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose
@@ -93,7 +94,7 @@ def sweep_patches(
     photos, rig = check_photos(images), Rig(camera, side, conditions)
     textures, indices = list(map(check_patch, patches)), list(map(classifier.class_index, targets))
     if len(textures) != len(indices) or len({texture.shape for texture in textures}) != 1:
-        raise ValueError(
+        raise InputError(
             f"got {len(indices)} targets for patches of shapes {[t.shape for t in textures]}; "
             "give patches of one shape, and a target for each"
         )

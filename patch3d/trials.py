@@ -22,6 +22,7 @@ from patch3d.core.batching import (
 )
 from patch3d.core.classifier import Classifier, top_class
 from patch3d.core.devices import device_count, spread
+from patch3d.core.errors import InputError
 from patch3d.geometry import Pose, faces_camera
 from patch3d.render import Backdrops, Rig, Window, patch_extents, round_window
 
@@ -41,7 +42,7 @@ class Outcomes(NamedTuple):
 
 def check_trials(count: int) -> int:
     if count > MAX_TRIALS:
-        raise ValueError(
+        raise InputError(
             f"images times poses make {count:,} trials; the limit is {MAX_TRIALS:,}, "
             "so sweep fewer at a time"
         )

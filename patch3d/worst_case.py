@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 from patch3d.conditions import Conditions
 from patch3d.core.batching import Progress, no_progress
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.photos import check_photos
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose
 from patch3d.poses import AXES, PoseRange
@@ -51,7 +52,7 @@ def worst_poses(
     say little here: moving a patch by one pixel can change their sign.
     """
     if rounds < 1:
-        raise ValueError(f"rounds is {rounds}; give at least 1")
+        raise InputError(f"rounds is {rounds}; give at least 1")
     photos, rig = check_photos(images), Rig(camera, side, conditions)
     patches, index = check_patch(patch)[None], classifier.class_index(target)
     count, shape = len(photos), photos.shape[1:3]

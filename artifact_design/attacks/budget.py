@@ -3,6 +3,7 @@
 import dataclasses
 
 from artifact_design.attacks.norms import NORMS, Norm
+from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, setting
 
 
@@ -16,7 +17,7 @@ class DigitalBudget(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.norm == "linf" and self.epsilon > 1:
-            raise ValueError(
+            raise InputError(
                 f"epsilon is {self.epsilon:g}; give it on the [0, 1] scale, as in 8/255"
             )
 

@@ -28,6 +28,7 @@ from patch3d.core.batching import (
 from patch3d.core.checks import as_float, check_labels
 from patch3d.core.classifier import Classifier, top_class
 from patch3d.core.devices import device_count
+from patch3d.core.errors import InputError
 from patch3d.core.photos import check_photos
 
 MAX_BYTES = 8 * 2**30
@@ -84,7 +85,7 @@ def predict(classifier: Classifier, images: ArrayLike) -> np.ndarray:
 
 def _in_memory(shape: tuple[int, ...]) -> np.ndarray:
     if 4 * np.prod(shape) > MAX_BYTES:
-        raise ValueError(
+        raise InputError(
             f"{shape[0]:,} adversarial images of {shape[1]} x {shape[2]} pixels exceed the limit "
             f"of {MAX_BYTES >> 30} GiB in memory; attack fewer at a time, or use eval.py"
         )

@@ -15,6 +15,7 @@ from artifact_design.attacks.stickers import GREY
 from patch3d.core.batching import default_batch_size, even_batch_size, in_batches, map_batches
 from patch3d.core.classifier import Classifier
 from patch3d.core.devices import spread
+from patch3d.core.errors import InputError
 
 
 @jax.tree_util.register_static
@@ -42,7 +43,7 @@ class Placement:
         """Squares that cover about `area` of the image, tried every 1/24 of its side."""
         side = round(math.sqrt(area * math.prod(shape) / count))
         if not 1 <= side <= min(shape):
-            raise ValueError(
+            raise InputError(
                 f"area is {area:g}, which gives {count} square(s) a side of {side} pixels on "
                 f"{shape[0]} x {shape[1]} images; give an area that makes it from 1 to {min(shape)}"
             )

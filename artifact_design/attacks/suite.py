@@ -21,6 +21,7 @@ from artifact_design.attacks.stages import Searching, Stage
 from artifact_design.attacks.stickers import RP2, Stickers
 from artifact_design.attacks.universal import universal_patch
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.settings import option
 
 DIGITAL = ("pgd", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t", "square")
@@ -59,7 +60,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
         super().__post_init__()
         for name in self.names:
             if name not in DIGITAL and not re.fullmatch(_PHYSICAL, name):
-                raise ValueError(f"there is no attack {name!r}; choose among {_NAMES}")
+                raise InputError(f"there is no attack {name!r}; choose among {_NAMES}")
 
     @property
     def given(self) -> list[str]:
@@ -106,9 +107,9 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
     ) -> list[Stage]:
         """The stages for attacking `images`. `mask` and `palette` are RP2's."""
         if (mask is None) == ("rp2" in self.names):
-            raise ValueError("the attack rp2 and a mask go together; give both or neither")
+            raise InputError("the attack rp2 and a mask go together; give both or neither")
         if palette is not None and not any(name.startswith("rp2") for name in self.names):
-            raise ValueError("a palette applies only to the rp2 attacks; add one, or leave it out")
+            raise InputError("a palette applies only to the rp2 attacks; add one, or leave it out")
         for name in (name for name in self.names if name != "square"):
             classifier.require_gradients(f"the attack {name}", "choose the attack square")
         stages: list[Stage] = []
@@ -156,7 +157,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
             )
         mask = np.asarray(mask)
         if mask.shape != shape or not np.isin(mask, (0, 1)).all() or not mask.any():
-            raise ValueError(
+            raise InputError(
                 f"got a mask of shape {mask.shape}; give booleans of shape {shape}, "
                 "true under the stickers"
             )
@@ -173,5 +174,5 @@ def _checked_palette(palette: Any) -> Any:
         or not colors.size
         or not ((colors >= 0) & (colors <= 1)).all()
     ):
-        raise ValueError(f"got a palette of shape {colors.shape}; give rows of RGB in [0, 1]")
+        raise InputError(f"got a palette of shape {colors.shape}; give rows of RGB in [0, 1]")
     return jnp.asarray(colors)

@@ -14,6 +14,7 @@ from artifact_design.defenses.base import Batch
 from artifact_design.defenses.digital import DigitalDefense
 from patch3d.core.classifier import Classifier
 from patch3d.core.devices import split
+from patch3d.core.errors import InputError
 from patch3d.core.settings import setting
 from patch3d.models.bounds import worst_logits
 from patch3d.models.folded import Variables
@@ -34,7 +35,7 @@ class IBPDefense(DigitalDefense):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.norm != "linf":
-            raise ValueError(f"norm is {self.norm}; the defence ibp trains on boxes, so give linf")
+            raise InputError(f"norm is {self.norm}; the defence ibp trains on boxes, so give linf")
 
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         logits, own, running = batch_statistics(spec, variables, batch.images)

@@ -8,6 +8,7 @@ import numpy as np
 
 from patch3d.core import plots
 from patch3d.core.classifier import digest, plain_name
+from patch3d.core.errors import InputError
 from patch3d.core.experiment import Experiment
 from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
@@ -54,23 +55,23 @@ def read_answers(source: Path) -> dict[str, Participant]:
         name, condition = _cell(row, "participant"), _cell(row, "condition")
         truth, answer = _cell(row, "truth"), _cell(row, "answer")
         if answer not in classes:
-            raise ValueError(f"{row.where}: the answer {answer!r} is none of the signs asked about")
+            raise InputError(f"{row.where}: the answer {answer!r} is none of the signs asked about")
         person = people.setdefault(name, Participant(condition, row.integer("questions"), {}))
         if not 1 <= (question := row.integer("question")) <= person.questions:
-            raise ValueError(f"{row.where}: question is {question}; give 1 to {person.questions}")
+            raise InputError(f"{row.where}: question is {question}; give 1 to {person.questions}")
         if (person.condition, person.correct.setdefault(question, truth == answer)) != (
             condition,
             truth == answer,
         ):
-            raise ValueError(f"{row.where}: contradicts an earlier line of {name!r}")
+            raise InputError(f"{row.where}: contradicts an earlier line of {name!r}")
     for name, person in people.items():
         if len(person.correct) != person.questions:
-            raise ValueError(
+            raise InputError(
                 f"{name!r} has {len(person.correct)} of {person.questions} answers; "
                 "restore the others, or remove these"
             )
     if not people:
-        raise ValueError(
+        raise InputError(
             f"{source} holds no answers; give the CSV files that the questionnaire saves"
         )
     return people
@@ -100,14 +101,14 @@ class AnswersExperiment(Experiment):
 
     def __init__(self, settings: AnswersSettings, run: Run) -> None:
         if settings.answers is None:
-            raise ValueError("--answers is missing; give the folder of the participants' CSV files")
+            raise InputError("--answers is missing; give the folder of the participants' CSV files")
         if run.folder.is_relative_to(Path(settings.answers).resolve()):
-            raise ValueError("--workdir lies inside --answers; move it")
+            raise InputError("--workdir lies inside --answers; move it")
         self.people = read_answers(Path(settings.answers))
         self.baseline = plain_name(settings.baseline)
         found = sorted({person.condition for person in self.people.values()})
         if self.baseline not in found:
-            raise ValueError(
+            raise InputError(
                 f"nobody had the --baseline {self.baseline!r}; {hint(self.baseline, found)}"
             )
         self.conditions = list(dict.fromkeys([self.baseline, *found]))

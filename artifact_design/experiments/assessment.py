@@ -17,6 +17,7 @@ from artifact_design.certificates import certify, check_property_size, export_pr
 from artifact_design.evaluation import curve_stages
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import Classifier, Preprocessing, digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
 from patch3d.core.extras import optional
 from patch3d.core.images import open_image
@@ -50,7 +51,7 @@ class AssessmentSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.properties and self.attack.norm != "linf":
-            raise ValueError("properties describe boxes; give norm=linf, or leave them out")
+            raise InputError("properties describe boxes; give norm=linf, or leave them out")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -34,6 +34,7 @@ from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard
 from artifact_design.training import TrainConfig
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.files import read_json, write_bytes, write_json
 from patch3d.core.report import Figure, Findings
@@ -64,11 +65,11 @@ class DesignSettings(SearchSettings):
         if not self.pictograms and (
             "pictograms" in arms or self.pictogram_search != PictogramConfig()
         ):
-            raise ValueError(
+            raise InputError(
                 "pictograms is missing; give icons, fonts or a folder, for the pictogram search"
             )
         if arms & _AFTER_SEARCH and "optimized" not in arms:
-            raise ValueError(f"the arm {min(arms & _AFTER_SEARCH)} needs the arm optimized; add it")
+            raise InputError(f"the arm {min(arms & _AFTER_SEARCH)} needs the arm optimized; add it")
         self.architectures  # noqa: B018
 
     @property
@@ -92,7 +93,7 @@ class DesignExperiment(SearchExperiment):
         self.assess = Assessment(s.assessment, run, self.standard.class_names, self.size)
         counts = sorted(set(s.counts or [len(self.classes)]))
         if counts[-1] > len(self.classes) or any(count % 1 for count in counts):
-            raise ValueError(f"counts is {s.counts}; give whole numbers up to {len(self.classes)}")
+            raise InputError(f"counts is {s.counts}; give whole numbers up to {len(self.classes)}")
         self.cells = [
             Cell(architecture, arm, int(count))
             for architecture, arm in itertools.product(s.architectures, s.arm_names)

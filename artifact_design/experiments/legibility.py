@@ -10,6 +10,7 @@ from artifact_design.experiments.standard_run import SearchExperiment, SearchSet
 from artifact_design.legibility import ColorLimits, Constraints
 from artifact_design.standard_file import load_standard
 from patch3d.core import plots
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
@@ -24,7 +25,7 @@ class LegibilitySettings(SearchSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.search.limits.min_contrast != ColorLimits.min_contrast:
-            raise ValueError("this experiment sets min_contrast; give its values as floors")
+            raise InputError("this experiment sets min_contrast; give its values as floors")
 
 
 class LegibilityExperiment(SearchExperiment):

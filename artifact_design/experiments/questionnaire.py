@@ -13,6 +13,7 @@ from artifact_design.standard_file import load_standard
 from artifact_design.synthesis import Synthesizer, render_split
 from patch3d.core import plots
 from patch3d.core.classifier import digest, plain_name
+from patch3d.core.errors import InputError
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import write_text
 from patch3d.core.images import encode_png
@@ -37,13 +38,13 @@ def _conditions(text: str | None) -> dict[str, Standard]:
     pairs = [[part.strip() for part in word.split("=", 1)] for word in (text or "").split(",")]
     names = {plain_name(pair[0]) for pair in pairs if len(pair) == 2 and all(pair)}
     if not 2 <= len(names) == len(pairs) <= _MAX_CONDITIONS:
-        raise ValueError(
+        raise InputError(
             f"conditions is {text!r}; give 2 to {_MAX_CONDITIONS} standards under different names, "
             "as in --conditions=original=gtsrb7,digital=runs/s/optimized"
         )
     standards = {name: load_standard(source) for name, source in pairs}
     if len({(s.class_names, tuple(s.shapes)) for s in standards.values()}) > 1:
-        raise ValueError("the standards differ in classes or shapes; give designs of one standard")
+        raise InputError("the standards differ in classes or shapes; give designs of one standard")
     return standards
 
 

@@ -15,6 +15,7 @@ from artifact_design.training import TrainConfig
 from patch3d.core import plots
 from patch3d.core.checks import as_float
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
@@ -59,7 +60,7 @@ class RealismExperiment(StandardExperiment):
     def __init__(self, settings: RealismSettings, run: Run) -> None:
         self.settings, self.rows = settings, listed(settings.rows, ["gtsrb", *DEFENSES], "row")
         if settings.gtsrb is None:
-            raise ValueError("--gtsrb is missing; give the folder that holds GTSRB")
+            raise InputError("--gtsrb is missing; give the folder that holds GTSRB")
         super().__init__(settings, run)
         self.real, self.source = load_gtsrb(settings.gtsrb, self.standard), None
         if "gtsrb" in self.rows and not run.finished:

@@ -9,6 +9,7 @@ from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments.assessment import Assessment, AssessmentSettings
 from artifact_design.experiments.standard_run import ATTACKING, HeldOut, key_for
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.listing import list_images, list_labels
@@ -72,7 +73,7 @@ class RobustnessExperiment(Experiment):
                 None if settings.model.startswith(CODE) else locate_model(settings.model).parent
             )
             if folder is None or not (folder / "standard.toml").is_file():
-                raise ValueError("--images is missing; give photos in one folder for each class")
+                raise InputError("--images is missing; give photos in one folder for each class")
             self.images, self.labels, self.scenes = HeldOut(folder, settings.seed).first(
                 settings.test_images
             )

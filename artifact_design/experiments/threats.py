@@ -13,6 +13,7 @@ from artifact_design.experiments.assessment import Assessment, AssessmentSetting
 from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
 from artifact_design.standard_file import load_standard
 from artifact_design.training import TrainConfig
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.report import Findings, Table
 from patch3d.core.runs import Run
@@ -27,9 +28,9 @@ class ThreatsSettings(SearchSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.search.training.defense, JointDefense):
-            raise ValueError("this experiment compares the defence joint with its parts; keep it")
+            raise InputError("this experiment compares the defence joint with its parts; keep it")
         if not all(self.attacks.values()) or self.assessment.budgets or self.assessment.properties:
-            raise ValueError(
+            raise InputError(
                 "give digital and sticker attacks, as in autoattack,rp2_4, "
                 "and neither budgets nor properties"
             )

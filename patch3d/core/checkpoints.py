@@ -15,6 +15,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from patch3d.core.devices import greatest, whole
+from patch3d.core.errors import InputError
 
 CHECKPOINT_SECONDS = 30.0
 _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
@@ -93,7 +94,7 @@ def advance_saving(
                     kept = (
                         f"the checkpoint of step {saved} is kept" if saved else "nothing was saved"
                     )
-                    raise ValueError(
+                    raise InputError(
                         f"training diverged before step {done}, and {kept}; "
                         "lower --learning_rate in a new --workdir"
                     )

@@ -16,12 +16,14 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.checks import as_float, check_images
 from patch3d.core.devices import spread
+from patch3d.core.errors import InputError
 from patch3d.core.kernels.rewrite import with_our_kernels
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 CROP_MODES = ("center", "squash")
+_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as Pillow and torchvision make grey.
 
 WindowLogits = Callable[[Array, Array, Array], Array]
 """Maps windows (n, wh, ww, 3), offsets (n, 2) and source image indices (n,) to logits."""
@@ -32,19 +34,23 @@ class Preprocessing:
     """How a photo becomes an input: resize to `size / crop_fraction`, then crop the centre.
 
     `crop_mode` is `center` to keep the photo's proportions, or `squash` to stretch it.
+    `channels` is 3 for a model of RGB images, or 1 for a model of grey ones.
     """
 
     size: tuple[int, int] = (224, 224)
     crop_fraction: float = 0.875
     interpolation: str = "bilinear"
     crop_mode: str = "center"
+    channels: int = 3
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", tuple(self.size))
+        if self.channels not in (1, 3):
+            raise InputError(f"channels is {self.channels}; give 3 for RGB, or 1 for grey")
         if self.crop_mode not in CROP_MODES:
-            raise ValueError(f"crop_mode is {self.crop_mode!r}; give center or squash")
+            raise InputError(f"crop_mode is {self.crop_mode!r}; give center or squash")
         if self.interpolation not in INTERPOLATIONS or not 0 < self.crop_fraction <= 1:
-            raise ValueError(
+            raise InputError(
                 f"got interpolation {self.interpolation!r} and crop fraction {self.crop_fraction}; "
                 f"give one of {', '.join(INTERPOLATIONS)}, and a fraction in (0, 1]"
             )
@@ -85,7 +91,7 @@ class Classifier:
         """
         names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(names) != num_classes or num_classes < 2:
-            raise ValueError(
+            raise InputError(
                 f"got num_classes={num_classes} and {len(names)} class names; "
                 "give one name for each of at least two classes"
             )
@@ -108,13 +114,19 @@ class Classifier:
     ) -> Float[Array, "n classes"]:
         """Logits of one batch, for use inside algorithms. With no key, any randomness is fixed."""
         keys = [jax.random.key(0) if key is None else key] if self.randomized else []
-        logits = self.forward(*keys, images)
+        logits = self.forward(*keys, self.model_input(images))
         if logits.shape != (len(images), self.num_classes):
-            raise ValueError(
+            raise InputError(
                 f"the classifier returned shape {logits.shape} for {len(images)} images; "
                 f"it must return logits of shape {(len(images), self.num_classes)}"
             )
         return logits
+
+    def model_input(self, images: Float[Array, "n h w c"]) -> Float[Array, "n h w _c"]:
+        """The images as `forward` takes them: a one-channel model sees a colour image's luma."""
+        if self.preprocessing.channels == 1 and images.shape[-1] == 3:
+            return (images * jnp.array(_LUMA, images.dtype)).sum(-1, keepdims=True)
+        return images
 
     def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
         """Prepares to classify many copies of `images`, each with one window replaced."""
@@ -133,7 +145,7 @@ class Classifier:
 
     def require_gradients(self, purpose: str, instead: str) -> None:
         if not self.differentiable:
-            raise ValueError(
+            raise InputError(
                 f"{purpose} needs gradients, which an ONNX model does not have; {instead}, "
                 "or give the model in PyTorch or JAX"
             )
@@ -155,7 +167,7 @@ def find_class(class_names: Sequence[str], target: int | str) -> int:
     numbered = any(name.isdecimal() for name in class_names)
     if not isinstance(target, str) or (target.strip().lstrip("-").isdecimal() and not numbered):
         if int(target) != float(target) or not 0 <= int(target) < len(class_names):
-            raise ValueError(
+            raise InputError(
                 f"target {target} is not a class; give a name or an index from 0 to "
                 f"{len(class_names) - 1}"
             )
@@ -168,14 +180,14 @@ def find_class(class_names: Sequence[str], target: int | str) -> int:
         return matches[0]
     if matches:
         options = " or ".join(f"{i} ({class_names[i]})" for i in matches)
-        raise ValueError(f"target {target!r} names several classes; give the index: {options}")
+        raise InputError(f"target {target!r} names several classes; give the index: {options}")
     close = difflib.get_close_matches(wanted, {s for names in synonyms for s in names})
     hint = (
         f"did you mean {' or '.join(map(repr, close))}?"
         if close
         else f"they begin with {class_names[:3]}"
     )
-    raise ValueError(f"target {target!r} is not one of the classes; {hint}")
+    raise InputError(f"target {target!r} is not one of the classes; {hint}")
 
 
 @jax.jit(static_argnums=2)

@@ -16,6 +16,8 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from patch3d.core.errors import InputError
+
 _AXIS = "examples"
 _MAX_CPU_DEVICES = 4  # Each holds its own copy of the weights.
 # Else XLA aborts when a CPU device has waited a minute for another, as after Ctrl-Z.
@@ -58,7 +60,7 @@ def connect(hosts: str, index: int | None = None, count: int | None = None) -> N
                 coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", hosts),
             )
     except (RuntimeError, ValueError) as error:
-        raise ValueError(f"cannot join the other hosts: {error}") from None
+        raise InputError(f"cannot join the other hosts: {error}") from None
 
 
 def device_count() -> int:

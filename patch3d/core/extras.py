@@ -3,12 +3,14 @@
 import importlib
 from typing import Any
 
+from patch3d.core.errors import InputError
+
 
 def optional(module: str, extra: str, purpose: str) -> Any:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise ValueError(
+        raise InputError(
             f"{purpose} needs {error.name}; install this package with its {extra} extra, "
             f'as in pip install ".[{extra}]"'
         ) from None

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from patch3d.core.errors import InputError
+
 MAX_TEXT_BYTES = 64 * 2**20
 
 
 def check_size(file: Path) -> None:
     if file.is_file() and file.stat().st_size > MAX_TEXT_BYTES:
-        raise ValueError(f"{file} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+        raise InputError(f"{file} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
 
 
 def read_text(file: Path) -> str:
@@ -22,9 +24,9 @@ def read_text(file: Path) -> str:
     try:
         return file.read_text(encoding="utf-8-sig")
     except OSError as error:
-        raise ValueError(f"cannot read {file}: {error.strerror}") from None
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
-        raise ValueError(f"{file} is not UTF-8 text; save it with that encoding") from None
+        raise InputError(f"{file} is not UTF-8 text; save it with that encoding") from None
 
 
 def file_digest(file: Path) -> str:
@@ -36,7 +38,7 @@ def read_json(file: Path) -> Any:
     try:
         return json.loads(read_text(file))
     except json.JSONDecodeError as error:
-        raise ValueError(f"{file} is not valid JSON: {error}") from None
+        raise InputError(f"{file} is not valid JSON: {error}") from None
 
 
 @contextlib.contextmanager

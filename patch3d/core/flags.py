@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from absl import flags
 
+from patch3d.core.errors import InputError
 from patch3d.core.files import read_text
 from patch3d.core.settings import Declared, Settings
 
@@ -33,17 +34,17 @@ def read_arguments(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> d
         name, equals, text = word.lstrip("-").partition("=")
         if not word.startswith("-") or not name:
             where = f" in {within[-1]}" if within else ""
-            raise ValueError(f"{word!r}{where} is not a flag; write --name=value")
+            raise InputError(f"{word!r}{where} is not a flag; write --name=value")
         if name in ("help", "h"):
             name = "help"
         elif name.replace("-", "_") in ("dry_run", "array"):
             if equals and text.lower() not in ("true", "1"):
-                raise ValueError(f"--{name} is {text!r}; give it without a value, or leave it out")
+                raise InputError(f"--{name} is {text!r}; give it without a value, or leave it out")
             name = name.replace("-", "_")
         elif not equals:
             text = next(words, "--")
             if text.startswith("--"):
-                raise ValueError(f"--{name} has no value; write --{name}=value")
+                raise InputError(f"--{name} has no value; write --{name}=value")
         if name == "preset":
             found |= _read_flagfile(_preset(text), within)
         elif name == "flagfile":
@@ -57,14 +58,14 @@ def read_arguments(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> d
 def _preset(name: str) -> Path:
     presets = {file.stem: file for file in sorted(PRESETS.glob("*.flags"))}
     if name not in presets:
-        raise ValueError(f"there is no preset {name!r}; choose one of {', '.join(presets)}")
+        raise InputError(f"there is no preset {name!r}; choose one of {', '.join(presets)}")
     return presets[name]
 
 
 def _read_flagfile(file: Path, within: tuple[Path, ...]) -> dict[str, str]:
     """Unlike absl's reader, takes trailing comments, quotes and spaces around `=` as typed."""
     if file.resolve() in within:
-        raise ValueError(f"flagfile {file} includes itself")
+        raise InputError(f"flagfile {file} includes itself")
     words = []
     for line in read_text(file).splitlines():
         line = re.sub(r"(^|\s)(#|//).*", "", line) if '"' not in line else line
@@ -99,7 +100,7 @@ class _Parser(flags.ArgumentParser):
         except (ValueError, ZeroDivisionError, OverflowError):
             example = {int: "a whole number", float: "a number such as 0.5 or 8/255"}
             wanted = example.get(kind, "numbers and commas, as in -40,40")
-            raise ValueError(f"give {wanted}") from None
+            raise InputError(f"give {wanted}") from None
         return ends[0] if len(ends) == 1 else tuple(ends)
 
 
@@ -136,11 +137,11 @@ def apply(settings: S, texts: dict[str, str]) -> S:
     values, declared = _define(settings), settings.declared()
     for name in texts:
         if name not in declared:
-            raise ValueError(f"this experiment has no flag --{name}; {_hint(name, declared)}")
+            raise InputError(f"this experiment has no flag --{name}; {_hint(name, declared)}")
     try:
         values(["", *(f"--{name}={text}" for name, text in texts.items())])
     except flags.Error as error:
-        raise ValueError(str(error)) from None
+        raise InputError(str(error)) from None
     given = {name: values[name].value for name in texts}
     for name, value in given.items():
         if declared[name].rule.path and value and Path(value).expanduser().exists():

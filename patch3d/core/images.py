@@ -14,6 +14,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from patch3d.core.classifier import Preprocessing
 from patch3d.core.devices import core_count
+from patch3d.core.errors import InputError
 
 MAX_LOADED_BYTES = 8 * 2**30
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "HEIF")
@@ -39,10 +40,10 @@ def open_image(file: Path, data: bytes | None = None) -> Image.Image:
         ValueError,
         Image.DecompressionBombError,
     ) as error:
-        raise ValueError(f"cannot read the image {file} ({error}); convert or remove it") from None
+        raise InputError(f"cannot read the image {file} ({error}); convert or remove it") from None
     profile = image.info.get("icc_profile")
     if image.mode == "F":
-        raise ValueError(f"{file} holds floats of unknown range; save it with 8 or 16 bits")
+        raise InputError(f"{file} holds floats of unknown range; save it with 8 or 16 bits")
     if image.mode.startswith("I"):  # Pillow would clip 16-bit greys instead of scaling them.
         image = Image.fromarray(to_bytes(np.asarray(image) / 65535))
     if image.has_transparency_data or image.mode not in _PROFILED:
@@ -74,7 +75,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, "n h w 3"]:
     """Decodes files in parallel, on white where transparent."""
     if len(files) * math.prod(how.size) * 3 > MAX_LOADED_BYTES:
-        raise ValueError(
+        raise InputError(
             f"{len(files):,} photos of {how.size[0]} x {how.size[1]} pixels exceed the limit of "
             f"{MAX_LOADED_BYTES >> 30} GiB in memory; load them with stream=True"
         )

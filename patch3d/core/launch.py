@@ -13,6 +13,7 @@ from pathlib import Path
 import jax
 
 from patch3d.core import devices
+from patch3d.core.errors import InputError
 from patch3d.core.runs import Run
 from patch3d.core.settings import Settings, setting
 
@@ -27,11 +28,11 @@ class Launch(Settings):
         super().__post_init__()
         addressed = bool(re.fullmatch(r".+:\d+", self.hosts or ""))
         if self.hosts not in (None, "auto") and not addressed:
-            raise ValueError(
+            raise InputError(
                 f"hosts is {self.hosts!r}; give auto, or an address such as node0:8476"
             )
         if (self.host_count is not None, self.host_index is not None) != (addressed, addressed):
-            raise ValueError("an address in hosts, host_count and host_index go together")
+            raise InputError("an address in hosts, host_count and host_index go together")
 
 
 @contextlib.contextmanager
@@ -41,7 +42,7 @@ def opened(workdir: str, launch: Launch, array: bool) -> Iterator[Run]:
     The others read back what they write, so each works in a copy, which is then deleted.
     """
     if launch.hosts and array:
-        raise ValueError("--array and --hosts are both given; a task of an array has one host")
+        raise InputError("--array and --hosts are both given; a task of an array has one host")
     if launch.hosts:
         devices.connect(launch.hosts, launch.host_index, launch.host_count)
     else:
@@ -60,7 +61,7 @@ def opened(workdir: str, launch: Launch, array: bool) -> Iterator[Run]:
             names = sorted(str(file.relative_to(run.folder)) for file in run.folder.rglob("*"))
             code = zlib.crc32(repr(names).encode()) % 2**24
             if sum(devices.greatest(code, -code)):
-                raise ValueError(
+                raise InputError(
                     f"the hosts see different files in {workdir}; put it on a shared file "
                     "system, or copy the first host's to the others"
                 )

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from patch3d.core.classifier import find_class
+from patch3d.core.errors import InputError
 from patch3d.core.tables import Row, read_table
 
 _SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
@@ -54,7 +55,7 @@ def list_images(source: str | Path | None) -> list[Path]:
     if root.is_file():
         return [file for file, _ in _listed(root)]
     if not root.is_dir():
-        raise ValueError(f"there is no folder {str(root)!r}; give a folder of photos, or a CSV")
+        raise InputError(f"there is no folder {str(root)!r}; give a folder of photos, or a CSV")
     files, seen = [], set()
     for parent, folders, names in os.walk(root, followlinks=True):
         seen.add(Path(parent).resolve())
@@ -66,7 +67,7 @@ def list_images(source: str | Path | None) -> list[Path]:
         files += [Path(parent, name) for name in names if not name.startswith(".")]
     files = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
     if not files:
-        raise ValueError(f"{root} holds no images; give a folder of JPEG or PNG photos")
+        raise InputError(f"{root} holds no images; give a folder of JPEG or PNG photos")
     return files
 
 
@@ -81,7 +82,7 @@ def list_labels(
         wnids = _imagenet_labels(root)
         named = [(str(file), wnids.get(file.stem, file.stem)) for file in files]
     elif any(file.parent == root for file in files):
-        raise ValueError(
+        raise InputError(
             f"{root} has photos outside class folders; give each class a folder, or give a CSV"
         )
     else:
@@ -91,7 +92,7 @@ def list_labels(
         try:
             labels.append(find(name))
         except ValueError as error:
-            raise ValueError(f"{where} does not name a class: {error}") from None
+            raise InputError(f"{where} does not name a class: {error}") from None
     return np.array(labels, np.int32)
 
 
@@ -129,13 +130,13 @@ def _listed(table: Path) -> list[tuple[Path, Row]]:
         if not matches[0].is_file():
             matches = by_name().get(name.name.casefold(), []) if len(name.parts) == 1 else []
         if len(matches) != 1:
-            raise ValueError(
+            raise InputError(
                 f"{row.where}: {len(matches)} photos under {table.parent} match {str(name)!r}; "
                 "give its path"
             )
         listed.append((matches[0], row))
     if not listed:
-        raise ValueError(f"{table} lists no photos")
+        raise InputError(f"{table} lists no photos")
     return listed
 
 
@@ -151,7 +152,7 @@ def _imagenet_labels(folder: Path) -> dict[str, str]:
             wnids = dict(zip(map(int, synsets["ILSVRC2012_ID"]), synsets["WNID"], strict=True))
             ids = np.loadtxt(kit / "ILSVRC2012_validation_ground_truth.txt", int, ndmin=1)
             return {f"{_IMAGENET_VALIDATION}{i:08}": wnids[n] for i, n in enumerate(ids, start=1)}
-    raise ValueError(
+    raise InputError(
         f"{folder} holds ImageNet's validation photos without labels; "
         "put LOC_val_solution.csv or the unpacked ILSVRC2012_devkit_t12 in or beside it"
     )

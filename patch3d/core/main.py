@@ -3,12 +3,14 @@
 import shutil
 import signal
 import sys
+import traceback
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
 from patch3d.core import flags
 from patch3d.core.checkpoints import handling, interrupt
+from patch3d.core.errors import InputError, input_problem
 from patch3d.core.estimate import Work, estimate
 from patch3d.core.experiment import Experiment
 from patch3d.core.files import copy_file
@@ -42,15 +44,15 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
             print(_help(experiments, texts))
             return 0
         if command not in _COMMANDS:
-            raise ValueError(f"got the command {command!r}; give train or eval, or --help")
+            raise InputError(f"got the command {command!r}; give train or eval, or --help")
         dry = texts.pop("dry_run", None) is not None
         if dry:
             texts.setdefault("workdir", f"dry-run-{uuid.uuid4()}")
         if not texts.get("workdir"):
-            raise ValueError("--workdir is missing; give the run's folder, as in --workdir=runs/a")
+            raise InputError("--workdir is missing; give the run's folder, as in --workdir=runs/a")
         array = texts.pop("array", None) is not None
         if array and command != "train":
-            raise ValueError("--array is for train.py, whose tasks also share the evaluation")
+            raise InputError("--array is for train.py, whose tasks also share the evaluation")
         launch = flags.apply(Launch(), {n: texts.pop(n) for n in Launch().declared() if n in texts})
         cache_compilations()
         with (
@@ -61,8 +63,11 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
     except FinishedElsewhere:
         print("Another task has finished this run.")
         return 0
-    except (ValueError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        if (problem := input_problem(error)) is None:
+            traceback.print_exc()
+            return 3
+        print(f"error: {problem}", file=sys.stderr)
         return 2
     except KeyboardInterrupt as stop:
         print("interrupted; the same command resumes from the last checkpoint", file=sys.stderr)
@@ -91,7 +96,7 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool)
         return _estimate([*experiment.training_work(), *experiment.evaluation_work()])
     with run.locked():
         if run.finished:
-            raise ValueError(f"another process has just finished the run in {run.folder}")
+            raise InputError(f"another process has just finished the run in {run.folder}")
         if run.started:  # Perhaps by another process, since the checks above.
             run.check_unchanged(
                 "settings",
@@ -116,14 +121,14 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bo
     record = run.record()
     run.check_unchanged("settings", record, {"experiment": texts.pop("experiment", name)})
     if not run.finished:
-        raise ValueError(f"the run in {run.folder} is unfinished; resume it with train.py")
+        raise InputError(f"the run in {run.folder} is unfinished; resume it with train.py")
     kind = _find(experiments, name)
     saved = kind.defaults.updated(record["settings"])
     settings = _overridden(saved, texts)
     changed = _changes(saved, settings)
     for name in sorted(changed):
         if not settings.declared()[name].rule.evaluation:
-            raise ValueError(f"--{name} is fixed by training; to change it, use a new --workdir")
+            raise InputError(f"--{name} is fixed by training; to change it, use a new --workdir")
     _check_code(settings, texts)
     experiment = kind(settings, run)
     if dry:
@@ -162,7 +167,7 @@ def _check_code(settings: Settings, texts: dict[str, str]) -> None:
             and name not in texts
             and any(w.strip().startswith(CODE) for w in value.split(","))
         ):
-            raise ValueError(f"this run calls code; to allow that, give --{name}={value} again")
+            raise InputError(f"this run calls code; to allow that, give --{name}={value} again")
 
 
 def _estimate(works: Sequence[Work]) -> int:
@@ -191,9 +196,9 @@ def _publish(folder: Path, experiment: Experiment, settings: Settings, findings:
 def _find(experiments: Experiments, name: str | None) -> type[Experiment]:
     by_name = {kind.name: kind for kind in experiments}
     if name is None:
-        raise ValueError(f"give --flagfile, --preset or --experiment ({', '.join(by_name)})")
+        raise InputError(f"give --flagfile, --preset or --experiment ({', '.join(by_name)})")
     if name not in by_name:
-        raise ValueError(
+        raise InputError(
             f"this command has no experiment {name!r}, only {', '.join(by_name)}; "
             "train.py and `python -m artifact_design` have them all"
         )

@@ -16,6 +16,7 @@ import numpy as np
 
 from patch3d.core.batching import Arrays, Memo
 from patch3d.core.checkpoints import State, advance_saving
+from patch3d.core.errors import InputError
 from patch3d.core.files import read_json, replacing, write_json
 from patch3d.core.report import Findings, write_report
 from patch3d.core.stored_array import StoredArray
@@ -51,10 +52,10 @@ class Run:
     def record(self) -> dict[str, Any]:
         """The experiment, settings and input digests that the run began with."""
         if not self.started:
-            raise ValueError(f"{self.folder} holds no run; give the --workdir of train.py")
+            raise InputError(f"{self.folder} holds no run; give the --workdir of train.py")
         record = read_json(self.folder / "run.json")
         if record.get("format_version") != FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"{self.folder} has format version {record.get('format_version')}, and this "
                 f"release reads version {FORMAT_VERSION}; upgrade the package"
             )
@@ -67,7 +68,7 @@ class Run:
             not self.folder.is_dir()
             or (any(f.name not in leftovers for f in self.folder.iterdir()) and not self.started)
         ):
-            raise ValueError(f"{self.folder} is neither empty nor a run; choose another --workdir")
+            raise InputError(f"{self.folder} is neither empty nor a run; choose another --workdir")
 
     def check_unchanged(self, part: str, saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
         """Refuses to go on if any value differs, naming each."""
@@ -77,7 +78,7 @@ class Run:
             if _as_stored(saved.get(name)) != _as_stored(value)
         ]
         if changes:
-            raise ValueError(
+            raise InputError(
                 f"{self.folder} holds a run with other {part} ({'; '.join(changes)}); "
                 "restore them, or choose another --workdir"
             )
@@ -89,7 +90,7 @@ class Run:
         try:
             self._lock.acquire(blocking=self.array)
         except filelock.Timeout:
-            raise ValueError(f"another process is using {self.folder}; wait for it") from None
+            raise InputError(f"another process is using {self.folder}; wait for it") from None
         try:
             self._check_unfinished()
             yield

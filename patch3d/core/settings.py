@@ -11,6 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from patch3d.core.errors import InputError
+
 Range = tuple[float, float]
 Numbers = tuple[float, ...]
 CODE = "python:"  # Begins a value that names code to run.
@@ -122,7 +124,7 @@ class Settings:
         self = self.chosen(values)
         unknown = values.keys() - self.declared().keys()
         if unknown:
-            raise ValueError(
+            raise InputError(
                 f"unknown setting {min(unknown)!r}; {hint(min(unknown), self.declared())}"
             )
         changes = {d.name: values[d.name] for d in self._own() if d.name in values}
@@ -142,7 +144,7 @@ def listed(text: str, known: Collection[str], what: str) -> list[str]:
     words = list(dict.fromkeys(word.strip().lower() for word in text.split(",") if word.strip()))
     for word in words or [text]:
         if word not in known:
-            raise ValueError(f"there is no {what} {word!r}; {hint(word, known)}")
+            raise InputError(f"there is no {what} {word!r}; {hint(word, known)}")
     return words
 
 
@@ -154,7 +156,7 @@ def _checked(declared: Declared) -> Any:
         value = os.fspath(value) if isinstance(value, os.PathLike) else value
         if not isinstance(value, str) or not value or (rule.choices and value not in rule.choices):
             wanted = f"one of {', '.join(rule.choices)}" if rule.choices else "a value"
-            raise ValueError(f"{name} is {value!r}; give {wanted}")
+            raise InputError(f"{name} is {value!r}; give {wanted}")
         return value
     if kind in (int, float):
         return _number(name, value, kind, rule)
@@ -162,10 +164,10 @@ def _checked(declared: Declared) -> Any:
         return tuple(_number(name, item, float, rule) for item in np.atleast_1d(value))
     ends = (value, value) if isinstance(value, numbers.Real) else tuple(value)
     if len(ends) != 2:
-        raise ValueError(f"{name} is {value!r}; give the two ends of a range")
+        raise InputError(f"{name} is {value!r}; give the two ends of a range")
     low, high = (_number(name, end, float, rule) for end in ends)
     if low > high:
-        raise ValueError(
+        raise InputError(
             f"{name} range ({low:g}, {high:g}) is reversed; "
             f"give the smaller end first, as in {high:g},{low:g}"
         )
@@ -175,9 +177,9 @@ def _checked(declared: Declared) -> Any:
 def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
     value = value.item() if hasattr(value, "item") else value
     if not isinstance(value, numbers.Real) or not math.isfinite(value) or kind(value) != value:
-        raise ValueError(
+        raise InputError(
             f"{name} is {value!r}; give a {'whole' if kind is int else 'finite'} number"
         )
     if not rule.low <= float(value) <= rule.high:
-        raise ValueError(f"{name} is {value}; give a value from {rule.low} to {rule.high}")
+        raise InputError(f"{name} is {value}; give a value from {rule.low} to {rule.high}")
     return kind(value)

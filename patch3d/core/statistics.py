@@ -6,6 +6,8 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import ArrayLike
 
+from patch3d.core.errors import InputError
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -32,7 +34,7 @@ def rate(outcomes: ArrayLike, groups: ArrayLike | None = None) -> Rate:
     """
     trials = np.asarray(outcomes, bool)
     if trials.ndim == 0 or trials.size == 0:
-        raise ValueError(f"got outcomes of shape {trials.shape}; a rate needs at least one")
+        raise InputError(f"got outcomes of shape {trials.shape}; a rate needs at least one")
     p, shares = float(trials.mean()), trials.reshape(len(trials), -1).mean(1)
     if groups is None:
         low, high = interval(shares, trials.size)

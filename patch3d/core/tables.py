@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from patch3d.core.errors import InputError
 from patch3d.core.files import read_text
 
 
@@ -19,7 +20,7 @@ class Row(dict[str, str]):
         """The first of these columns that has a value."""
         value = next(filter(None, map(self.get, columns)), None)
         if value is None:
-            raise ValueError(f"{self.where}: has no {' or '.join(columns)}")
+            raise InputError(f"{self.where}: has no {' or '.join(columns)}")
         return value
 
     def number(self, column: str) -> float:
@@ -31,11 +32,11 @@ class Row(dict[str, str]):
                 return value
         except ValueError:
             pass
-        raise ValueError(f"{self.where}: {column} is {text!r}; give a plain number")
+        raise InputError(f"{self.where}: {column} is {text!r}; give a plain number")
 
     def integer(self, column: str) -> int:
         if not (value := self.number(column)).is_integer():
-            raise ValueError(f"{self.where}: {column} is {value}; give a whole number")
+            raise InputError(f"{self.where}: {column} is {value}; give a whole number")
         return int(value)
 
     def path(self, *columns: str) -> Path:
@@ -59,10 +60,10 @@ def read_table(file: Path, *columns: str) -> Iterator[Row]:
     wanted = set(map(column_name, columns))
     start = next((i for i, line in enumerate(lines[:100]) if wanted & set(_header(line)[0])), None)
     if start is None:
-        raise ValueError(f"{file} has no {' or '.join(columns)} column; name the columns in line 1")
+        raise InputError(f"{file} has no {' or '.join(columns)} column; name the columns in line 1")
     header, separator = _header(lines[start])
     if repeated := {name for name in header if name and header.count(name) > 1}:
-        raise ValueError(f"{file} has two columns named {min(repeated)!r}; remove one")
+        raise InputError(f"{file} has two columns named {min(repeated)!r}; remove one")
     body = io.StringIO("".join(lines[start + 1 :]), newline=None)
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
     try:
@@ -70,10 +71,10 @@ def read_table(file: Path, *columns: str) -> Iterator[Row]:
             row = Row(zip(header, [*map(str.strip, cells), *[""] * len(header)], strict=False))
             row.where = f"{file}, line {start + 1 + reader.line_num}"
             if any(cell.strip() for cell in cells[len(header) :]):
-                raise ValueError(
+                raise InputError(
                     f"{row.where}: has more cells than the header; quote any {separator!r}"
                 )
             if any(row.values()) and list(map(column_name, cells)) != header:
                 yield row
     except csv.Error as error:
-        raise ValueError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None
+        raise InputError(f"{file}, line {start + 1 + reader.line_num}: {error}") from None

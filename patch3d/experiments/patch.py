@@ -5,6 +5,7 @@ from pathlib import Path
 
 from patch3d.core import plots
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json, write_bytes
 from patch3d.core.images import encode_png
@@ -47,7 +48,7 @@ class PatchExperiment(PhotoExperiment):
         for name in filter(None, map(str.strip, (s.other_models or "").split(","))):
             models.append(load_classifier(name))
             if (size := models[-1].preprocessing.size) != (first := models[0].preprocessing.size):
-                raise ValueError(
+                raise InputError(
                     f"{name} takes images of {size}; give models that all take {first}"
                 )
         config = s.patch.updated({"side": s.scoring.rig.side})

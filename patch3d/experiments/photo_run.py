@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from patch3d.core.classifier import Classifier, digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import read_json, write_json
@@ -109,5 +110,5 @@ def class_list(classifier: Classifier, text: str) -> list[int]:
         return list(range(classifier.num_classes))
     indices = [classifier.class_index(word) for word in text.split(",") if word.strip()]
     if not indices or len(set(indices)) < len(indices):
-        raise ValueError(f"got the targets {text!r}; give each class once, with commas between")
+        raise InputError(f"got the targets {text!r}; give each class once, with commas between")
     return indices

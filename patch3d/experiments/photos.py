@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from patch3d.core.errors import InputError
 from patch3d.core.files import file_digest
 
 Chosen = dict[str, Path]
@@ -28,7 +29,7 @@ def split(files: list[Path], seed: int, train: int, test: int) -> tuple[Chosen, 
     """At most `train` and `test` photos. The test set takes no more than a third of a folder."""
     chosen = list(_distinct(files, seed, (), max(train + test, 3 * test)))
     if len(chosen) < 2:
-        raise ValueError(
+        raise InputError(
             "there is only one distinct photo; give at least two, to train and to test"
         )
     test = min(test, max(len(chosen) // 3, 1))
@@ -39,5 +40,5 @@ def held_out(files: list[Path], seed: int, trained_on: Collection[str], test: in
     """At most `test` photos, none of which a patch was trained on."""
     chosen = dict(_distinct(files, seed, trained_on, test))
     if not chosen:
-        raise ValueError("the patch was trained on every one of these photos; give other --images")
+        raise InputError("the patch was trained on every one of these photos; give other --images")
     return chosen

@@ -9,6 +9,7 @@ import numpy as np
 
 from patch3d.conditions import Conditions
 from patch3d.core.checkpoints import progress_bar
+from patch3d.core.errors import InputError
 from patch3d.core.report import Findings
 from patch3d.core.settings import Range, Settings, option, setting
 from patch3d.experiments.patch_report import Trials, findings
@@ -48,7 +49,7 @@ class Scoring(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.side_mm and self.side != DEFAULT_SIDE:
-            raise ValueError("side and side_mm are both given; give one")
+            raise InputError("side and side_mm are both given; give one")
         if self.side_mm:
             print_pixels(self.side_mm, self.dpi)
         for needed, ignored in [
@@ -57,7 +58,7 @@ class Scoring(Settings):
             ("drive_start", self.drive.updated({"drive_start": None}) != DrivePast()),
         ]:
             if ignored and self.values()[needed] is None:
-                raise ValueError(f"{needed} is missing; the settings that go with it need it")
+                raise InputError(f"{needed} is missing; the settings that go with it need it")
         self.grid()
 
     @property
@@ -77,7 +78,7 @@ class Scoring(Settings):
                 continue
             low, high = given or (self.poses.z if driving and axis == "z" else SWEPT[axis])
             if low == high or axis in axes:
-                raise ValueError(
+                raise InputError(
                     f"the sweep has {axis} twice or at one value; give other ranges or axes"
                 )
             axes[axis] = np.linspace(low, high, self.sweep_points)

@@ -12,6 +12,7 @@ from patch3d.core import plots
 from patch3d.core.batching import Arrays
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.files import read_json
 from patch3d.core.photos import open_photos
@@ -69,7 +70,7 @@ class ScreeningExperiment(PhotoExperiment):
         self.settings = settings
         super().__init__(settings, run)
         if self.screens and not run.finished and len(self.train_files) < 2:
-            raise ValueError("screening needs at least three distinct photos; give more --images")
+            raise InputError("screening needs at least three distinct photos; give more --images")
 
     @property
     def screens(self) -> bool:
@@ -86,7 +87,7 @@ class ScreeningExperiment(PhotoExperiment):
             self.candidates = class_list(self.classifier, s.targets)
             check_trials(len(self.candidates) * s.screening_images)
             if len(self.candidates) < 3 * s.tier_size:
-                raise ValueError(
+                raise InputError(
                     f"{len(self.candidates)} targets do not fill three tiers of {s.tier_size}; "
                     "give more --targets or a smaller --tier_size"
                 )

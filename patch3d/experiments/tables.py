@@ -10,6 +10,7 @@ import numpy as np
 
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json
 from patch3d.core.report import Block, Findings, Table
@@ -51,7 +52,7 @@ class TablesSettings(ScreeningSettings):
         screening = ("targets", "tier_size", "screening_steps", "screening_images")
         for name in screening if self.given else ():
             if getattr(self, name) != getattr(ScreeningSettings, name):
-                raise ValueError(f"{name} is for screening, which given tiers skip; leave it out")
+                raise InputError(f"{name} is for screening, which given tiers skip; leave it out")
 
     @property
     def given(self) -> dict[str, str]:

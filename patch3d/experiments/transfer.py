@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from patch3d.core.classifier import digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json
 from patch3d.core.report import Findings
@@ -36,7 +37,7 @@ class TransferExperiment(PhotoExperiment):
 
     def __init__(self, settings: TransferSettings, run: Run) -> None:
         if settings.patch is None or settings.scoring.target is None:
-            raise ValueError("give --patch, an image file, and the --target that it imitates")
+            raise InputError("give --patch, an image file, and the --target that it imitates")
         self.settings, self.file = settings, Path(settings.patch)
         pixels = load_patch(self.file)
         # A patch that still lies in its run brings the list of its training photos.

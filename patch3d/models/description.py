@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from patch3d.core.classifier import CROP_MODES, INTERPOLATIONS, Preprocessing
+from patch3d.core.errors import InputError
 from patch3d.core.files import read_json, read_text
 from patch3d.core.settings import Numbers, Settings, option, setting
 
@@ -44,12 +45,12 @@ class Description(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.mean is None) != (self.std is None):
-            raise ValueError("mean and std go together; give both")
+            raise InputError("mean and std go together; give both")
         for name, lengths in [("input_size", (1, 2)), ("mean", (1, 3)), ("std", (1, 3))]:
             if (value := getattr(self, name)) is not None and len(value) not in lengths:
-                raise ValueError(f"{name} is {value}; give {lengths[0]} number or {lengths[1]}")
+                raise InputError(f"{name} is {value}; give {lengths[0]} number or {lengths[1]}")
         if any(side % 1 for side in self.input_size or ()):
-            raise ValueError(f"input_size is {self.input_size}; give whole pixels")
+            raise InputError(f"input_size is {self.input_size}; give whole pixels")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Inputs:
         """With what the user says in place of what was found."""
         names = _read_names(Path(given.class_names)) if given.class_names else names
         if names is not None and self.class_names and len(names) != len(self.class_names):
-            raise ValueError(
+            raise InputError(
                 f"got {len(names)} class names, and the model has {len(self.class_names)} classes; "
                 "give one for each, in the order of its outputs"
             )
@@ -123,7 +124,7 @@ def default_names(count: int) -> tuple[str, ...]:
 def _read_names(file: Path) -> list[str]:
     names = [line.strip() for line in read_text(file.expanduser()).strip().splitlines()]
     if "" in names or not names:
-        raise ValueError(f"{file} has an empty line; give one class's name on every line")
+        raise InputError(f"{file} has an empty line; give one class's name on every line")
     return names
 
 
@@ -136,9 +137,9 @@ def read_config(file: Path) -> tuple[dict[str, Any], Inputs]:
             config["pretrained_cfg"], config["num_classes"], config.get("label_names")
         )
     except KeyError as error:
-        raise ValueError(f"{file} has no {error}; it must be in timm's format") from None
+        raise InputError(f"{file} has no {error}; it must be in timm's format") from None
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise InputError(f"{file}: {error}") from None
 
 
 def from_timm(inputs: dict[str, Any], classes: int, names: Sequence[Any] | None = None) -> Inputs:
@@ -156,7 +157,7 @@ def from_timm(inputs: dict[str, Any], classes: int, names: Sequence[Any] | None 
 def require_normalization(given: Description, what: str) -> None:
     """A guess would give a wrong result without a word."""
     if given.mean is None:
-        raise ValueError(
+        raise InputError(
             f"{what} does not say how its input is normalised; give mean and std. ImageNet's are "
             "--mean=0.485,0.456,0.406 --std=0.229,0.224,0.225, and --mean=0 --std=1 feeds [0, 1]"
         )

@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.models.description import Description, Inputs, default_names
 
 
@@ -34,7 +35,7 @@ def from_flax(
     given, names = Description.from_keywords({"input_size": input_size, **description})
     inputs, keywords = Inputs((), mean=(0.0,), std=(1.0,)).described(given, names), call or {}
     if isinstance(module, linen.Module) == (variables is None):
-        raise ValueError("give an NNX module alone, or a Linen module and its variables")
+        raise InputError("give an NNX module alone, or a Linen module and its variables")
     graph = None
     if variables is None:
         from flax import nnx  # It breaks with JAX releases that Linen survives.
@@ -52,7 +53,7 @@ def from_flax(
     try:
         logits = jax.eval_shape(forward, variables, jnp.zeros((2, *inputs.preprocessing.size, 3)))
     except (errors.FlaxError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"the module fails in inference ({error}); check input_size, and give any keywords "
             'that it needs, as in call={"train": False}'
         ) from error

@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.models.description import Description, Inputs, default_names
 
 
@@ -33,9 +34,9 @@ def hosted_classifier(
         probed = logits(np.random.default_rng(0).random((2, *size, 3), np.float32))
     except Exception as error:  # Other runtimes, and users' modules, may raise anything.
         cause = " ".join(str(error).split())[:300]
-        raise ValueError(f"{name} fails on images of {size} ({cause}); check input_size") from error
+        raise InputError(f"{name} fails on images of {size} ({cause}); check input_size") from error
     if probed.ndim != 2 or probed.shape[1] < 2:
-        raise ValueError(f"{name} returns shape {probed.shape} for 2 images; it must return logits")
+        raise InputError(f"{name} returns shape {probed.shape} for 2 images; it must return logits")
     found = dataclasses.replace(inputs, class_names=default_names(probed.shape[1]))
     inputs = found.described(Description(), inputs.class_names or None)
 
@@ -52,7 +53,7 @@ def hosted_classifier(
 
     def backward(x: Array, slopes: Array) -> tuple[Array]:
         if pullback is None:
-            raise ValueError(f"{name} has no gradients")
+            raise InputError(f"{name} has no gradients")
         return (on_host(pullback, x.shape, x, slopes).astype(x.dtype),)
 
     apply.defvjp(lambda x: (apply(x), x), backward)

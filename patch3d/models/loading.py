@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.files import read_json
 from patch3d.core.settings import CODE
 from patch3d.models import onnx_models, torch_models
@@ -64,7 +65,7 @@ def load_classifier(source: str | Path = DEFAULT_MODEL, **description: Any) -> C
     tensors = with_torchvision_names(tensors)
     if inputs is None:
         if (found := recognize(tensors)) is None:
-            raise ValueError(
+            raise InputError(
                 f"{file} holds none of {', '.join(ARCHITECTURES)}; put timm's {CONFIG} beside it, "
                 f"or build the module yourself and give {CODE}module:function"
             )
@@ -79,13 +80,13 @@ def _from_code(source: str, description: dict[str, Any]) -> Classifier:
     try:
         model = getattr(importlib.import_module(module.removesuffix(".py")), function)()
     except Exception as error:  # The user's code may raise anything.
-        raise ValueError(f"{source} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"{source} failed: {type(error).__name__}: {error}") from error
     finally:
         sys.path.remove(os.getcwd())
     if not isinstance(model, Classifier):
         return torch_models.from_torch(model, **description)
     if any(value is not None for value in description.values()):
-        raise ValueError(
+        raise InputError(
             f"{source} returns a Classifier, which has its own preprocessing; give none"
         )
     return model
@@ -102,7 +103,7 @@ def locate_model(source: str | Path) -> Path:
         return path
     is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
     if not is_hub_name or path.suffix in (".safetensors", ".onnx", *PICKLED):
-        raise ValueError(
+        raise InputError(
             f"model {str(path)!r} does not exist; give a weights file, a run directory "
             f"or a name on huggingface.co such as {DEFAULT_MODEL}"
         )
@@ -116,13 +117,13 @@ def _locate_in_run(folder: Path) -> Path:
             return folder / name / WEIGHTS
     settings = read_json(folder / "run.json")["settings"]
     if (folder / "models").is_dir():
-        raise ValueError(
+        raise InputError(
             f"the run in {folder} has several models; give one under {folder / 'models'}"
         )
     if settings.get("model") is None:
-        raise ValueError(f"the run in {folder} has no model yet; finish it with train.py")
+        raise InputError(f"the run in {folder} has no model yet; finish it with train.py")
     if settings["model"].startswith(CODE) or any(map(settings.get, Description().declared())):
-        raise ValueError(f"the run in {folder} described its model by flags; give those instead")
+        raise InputError(f"the run in {folder} described its model by flags; give those instead")
     return locate_model(settings["model"])
 
 
@@ -134,7 +135,7 @@ def _download(name: str) -> Path:
         return Path(huggingface_hub.hf_hub_download(name, WEIGHTS))
     except Exception as error:  # The hub client raises its HTTP library's errors as they are.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ValueError(
+        raise InputError(
             f"model {name!r} is not a local path, and downloading it from huggingface.co failed "
             f"({cause}); check the name and the connection, or give a local safetensors file"
         ) from None

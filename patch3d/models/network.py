@@ -9,6 +9,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from patch3d.core.classifier import Classifier, WindowLogits
+from patch3d.core.errors import InputError
 from patch3d.core.kernels.maps import Maps, to_maps
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
@@ -27,7 +28,7 @@ class ModelSpec:
 
     def __post_init__(self) -> None:
         if self.architecture not in ARCHITECTURES:
-            raise ValueError(
+            raise InputError(
                 f"architecture {self.architecture!r} is not built in; "
                 f"choose one of {', '.join(ARCHITECTURES)}"
             )
@@ -97,7 +98,7 @@ class Network(Classifier):
 def built_in(classifier: Classifier, purpose: str) -> FoldedModel:
     """The classifier's layers and weights, which only the built-in architectures reveal."""
     if not isinstance(classifier, Network):
-        raise ValueError(
+        raise InputError(
             f"{purpose} needs a model of a built-in architecture: {', '.join(ARCHITECTURES)}"
         )
     return classifier.model

@@ -7,6 +7,7 @@ import numpy as np
 
 from patch3d.core.batching import blocks
 from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError
 from patch3d.core.extras import optional
 from patch3d.core.files import file_digest
 from patch3d.models.description import Description, Inputs, require_normalization
@@ -29,11 +30,11 @@ def load_onnx(
     try:
         session = runtime.InferenceSession(file, options, providers)
     except Exception as error:  # Its errors share no other base class.
-        raise ValueError(f"{file} is not a readable ONNX model: {error}") from None
+        raise InputError(f"{file} is not a readable ONNX model: {error}") from None
     first, *others = session.get_inputs()
     sizes = [size if isinstance(size, int) else 0 for size in first.shape]
     if others or len(sizes) != 4 or 3 not in sizes[1::2] or first.type not in _TYPES:
-        raise ValueError(
+        raise InputError(
             f"{file} takes {first.type} of shape {first.shape}{' and more' * bool(others)}; "
             "export it with one float input of shape (n, 3, height, width)"
         )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from patch3d.core.classifier import Classifier, digest
+from patch3d.core.errors import InputError
 from patch3d.core.extras import optional
 from patch3d.models.description import (
     Description,
@@ -30,7 +31,7 @@ def from_torch(module: Any, **description: Any) -> Classifier:
     """
     given, names = Description.from_keywords(description)
     if not isinstance(module, optional("torch", "torch", "a PyTorch model").nn.Module):
-        raise ValueError(f"got a {type(module).__name__}; give a torch.nn.Module")
+        raise InputError(f"got a {type(module).__name__}; give a torch.nn.Module")
     if hasattr(module, "pretrained_cfg"):
         inputs = from_timm(module.pretrained_cfg, module.num_classes)
     else:
@@ -44,7 +45,7 @@ def load_timm(config: dict[str, Any], tensors: Tensors, inputs: Inputs, file: Pa
     name, purpose = config["architecture"], f"the architecture {config['architecture']}"
     timm, torch = (optional(module, "torch", purpose) for module in ("timm", "torch"))
     if name not in timm.list_models():
-        raise ValueError(f"{file} is for {purpose}, which is neither built in nor one of timm's")
+        raise InputError(f"{file} is for {purpose}, which is neither built in nor one of timm's")
     arguments = {**config.get("model_args", {}), "num_classes": len(inputs.class_names)}
     if "global_pool" in config:
         arguments["global_pool"] = config["global_pool"]
@@ -52,7 +53,7 @@ def load_timm(config: dict[str, Any], tensors: Tensors, inputs: Inputs, file: Pa
         module = timm.models.model_entrypoint(name)(pretrained=False, **arguments)
         module.load_state_dict({n: torch.tensor(t.astype(np.float32)) for n, t in tensors.items()})
     except (AssertionError, RuntimeError, TypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"{file} does not fit {name}: {' '.join(str(error).split())[:300]}"
         ) from None
     return _bridged(module, inputs)
@@ -87,13 +88,13 @@ def _bridged(module: Any, inputs: Inputs) -> Classifier:
     try:
         expected = logits(normalized), pullback(normalized, slopes) / np.array(inputs.std)
     except RuntimeError as error:
-        raise ValueError(f"the module has no input gradient ({error}); export it to ONNX") from None
+        raise InputError(f"the module has no input gradient ({error}); export it to ONNX") from None
     found, backward = jax.vjp(classifier.logits, images)
     for name, ours, theirs in zip(
         ("logits", "gradients"), (found, backward(slopes)[0]), expected, strict=True
     ):
         if not np.linalg.norm(ours - theirs) <= _TOLERANCE * np.linalg.norm(theirs):
-            raise ValueError(
+            raise InputError(
                 f"called from JAX, the module's {name} differ from PyTorch's own; "
                 "make it deterministic in eval mode"
             )

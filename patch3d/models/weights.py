@@ -11,6 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from patch3d.core.errors import InputError
 from patch3d.core.extras import optional
 from patch3d.core.files import write_bytes, write_text
 from patch3d.models.architectures import MOBILENET_STAGES, RESNETS
@@ -38,20 +39,20 @@ def read_tensors(file: Path) -> Tensors:
         try:
             tensors = safetensors.numpy.load_file(file)
         except (safetensors.SafetensorError, OSError, TypeError) as error:
-            raise ValueError(f"{file} is not a readable safetensors file: {error}") from None
+            raise InputError(f"{file} is not a readable safetensors file: {error}") from None
     else:
         torch = optional("torch", "torch", f"reading {file}")
         try:
             stored = torch.load(file, "cpu", weights_only=True)
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
-            raise ValueError(
+            raise InputError(
                 f"{file} is damaged, or holds objects whose loading would run code; "
                 "save only the weights, with torch.save(model.state_dict(), file)"
             ) from None
         for key in ("state_dict", "model_state_dict", "model"):
             stored = stored.get(key, stored) if isinstance(stored, dict) else stored
         if not isinstance(stored, dict) or not all(map(torch.is_tensor, stored.values())):
-            raise ValueError(f"{file} holds no state_dict; save model.state_dict()")
+            raise InputError(f"{file} holds no state_dict; save model.state_dict()")
         tensors = {name: value.detach().float().numpy() for name, value in stored.items()}
     # Wrappers such as DataParallel and torch.compile put their names before all others.
     while wrapper := re.match(r"(module|_orig_mod|model)\.", min(tensors, default="")):
@@ -120,12 +121,12 @@ def to_variables(tensors: Tensors, spec: ModelSpec, file: Path) -> Variables:
     def convert(path: tuple[Any, ...], expected: jax.ShapeDtypeStruct) -> np.ndarray:
         name, axes = _torch_name(path), _FROM_TORCH_AXES[expected.ndim]
         if name not in tensors:
-            raise ValueError(f"{misfit}: {name} is missing")
+            raise InputError(f"{misfit}: {name} is missing")
         value, shape = tensors.pop(name), tuple(expected.shape[axis] for axis in np.argsort(axes))
         if value.shape != shape:
-            raise ValueError(f"{misfit}: {name} has shape {value.shape}, not {shape}")
+            raise InputError(f"{misfit}: {name} has shape {value.shape}, not {shape}")
         if not np.isfinite(value).all():
-            raise ValueError(f"{file} is damaged: {name} is not finite")
+            raise InputError(f"{file} is damaged: {name} is not finite")
         if name == _VGG_FLATTENED:
             value = value.reshape(len(value), 512, -1).swapaxes(1, 2).reshape(shape)
         return value.transpose(axes)
@@ -134,7 +135,7 @@ def to_variables(tensors: Tensors, spec: ModelSpec, file: Path) -> Variables:
         convert, jax.eval_shape(lambda: initialize(jax.random.key(0), spec))
     )
     if tensors:
-        raise ValueError(f"{misfit}: {min(tensors)} belongs to no layer")
+        raise InputError(f"{misfit}: {min(tensors)} belongs to no layer")
     return variables
 
 
