@@ -72,20 +72,21 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         return None
 
 
-def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, "n h w 3"]:
+def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, "n h w channels"]:
     """Decodes files in parallel, on white where transparent."""
-    if len(files) * math.prod(how.size) * 3 > MAX_LOADED_BYTES:
+    if len(files) * math.prod(how.size) * how.channels > MAX_LOADED_BYTES:
         raise InputError(
             f"{len(files):,} photos of {how.size[0]} x {how.size[1]} pixels exceed the limit of "
             f"{MAX_LOADED_BYTES >> 30} GiB in memory; load them with stream=True"
         )
-    pixels = np.empty((len(files), *how.size, 3), np.uint8)
+    pixels = np.empty((len(files), *how.size, how.channels), np.uint8)
 
     def read(index: int) -> None:
         image = open_image(files[index])
         if image.mode == "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-        pixels[index] = np.asarray(_fitted(image.convert("RGB"), how))
+        image = image.convert("L" if how.channels == 1 else "RGB")
+        pixels[index] = np.atleast_3d(_fitted(image, how))
 
     with ThreadPoolExecutor(min(core_count(), 8)) as pool:
         list(pool.map(read, range(len(files))))
@@ -109,8 +110,14 @@ def to_bytes(image: ArrayLike) -> np.ndarray:
     return np.round(np.clip(np.asarray(image), 0, 1) * 255).astype(np.uint8)
 
 
+def to_pillow(image: ArrayLike) -> Image.Image:
+    """Converts a grey, RGB or RGBA image in [0, 1] to 8 bits. Grey may have a channel axis."""
+    pixels = np.atleast_3d(to_bytes(image))
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
 def encode_png(image: ArrayLike) -> bytes:
-    """An RGB or RGBA image in [0, 1] as an 8-bit PNG."""
+    """A grey, RGB or RGBA image in [0, 1] as an 8-bit PNG."""
     buffer = io.BytesIO()
-    Image.fromarray(to_bytes(image)).save(buffer, "PNG")
+    to_pillow(image).save(buffer, "PNG")
     return buffer.getvalue()

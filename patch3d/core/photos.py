@@ -33,9 +33,9 @@ class PhotoStream:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), *self.how.size, 3
+        return len(self), *self.how.size, self.how.channels
 
-    def __getitem__(self, rows: Any) -> UInt8[np.ndarray, "*n h w 3"]:
+    def __getitem__(self, rows: Any) -> UInt8[np.ndarray, "*n h w channels"]:
         chosen = np.arange(len(self))[rows]
         distinct, order = np.unique(chosen, return_inverse=True)
         pixels = read_photos([self.files[row] for row in distinct], self.how)
@@ -51,7 +51,7 @@ class Photos:
     files: tuple[Path, ...]
 
     @functools.cached_property
-    def images(self) -> Float[np.ndarray, "n h w 3"]:
+    def images(self) -> Float[np.ndarray, "n h w channels"]:
         """`pixels`, which are bytes, as floats in [0, 1]."""
         return as_float(self.pixels[:])
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 
-from patch3d.core.images import to_bytes
+from patch3d.core.images import to_pillow
 from patch3d.core.statistics import Rate
 
 _FRAME = 448  # An animation's width in pixels.
@@ -50,7 +50,7 @@ def gallery(
         for (i, j), axes in np.ndenumerate(figure.subplots(len(rows), columns, squeeze=False)):
             axes.set(xticks=[], yticks=[], frame_on=False)
             if j < len(rows[i]):
-                axes.imshow(np.clip(np.asarray(rows[i][j]), 0, 1))
+                axes.imshow(np.clip(np.asarray(rows[i][j]), 0, 1), cmap="gray", vmin=0, vmax=1)
                 if i < len(titles) and titles[i]:
                     lines = titles[i][j].splitlines()
                     wrapped = (textwrap.fill(line, int(15 * inches), max_lines=2) for line in lines)
@@ -126,7 +126,7 @@ def animation(
     """An animated PNG of images in [0, 1], each over its caption, which is red where `marked`."""
     pages = []
     for frame, caption, red in zip(frames, captions, marked, strict=True):
-        picture = Image.fromarray(to_bytes(frame))
+        picture = to_pillow(frame)
         size = _FRAME, round(_FRAME * picture.height / picture.width)
         page = Image.new("RGB", (size[0], size[1] + 28), "firebrick" if red else "black")
         page.paste(picture.resize(size, Image.Resampling.NEAREST))

@@ -1,4 +1,5 @@
 import csv
+import io
 
 import numpy as np
 import pillow_heif
@@ -6,7 +7,8 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 import patch3d
-from patch3d.core.images import read_photos, to_bytes
+from patch3d.core import plots
+from patch3d.core.images import encode_png, read_photos, to_bytes
 from patch3d.core.listing import list_images
 from patch3d.experiments import photos as chosen
 from patch3d.models.description import default_names
@@ -98,3 +100,27 @@ def test_training_and_test_photos_stay_disjoint_when_a_folder_holds_copies(tmp_p
     assert (len(train), len(test), len(set(contents))) == (8, 4, 12)
     assert list(chosen.held_out(files, 3, train, 100)) == list(test)
     assert chosen.held_out(files, 4, train, 100).keys() == test.keys()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_model_of_one_channel_gets_pillows_grey(photos, tmp_path, stream):
+    image = Image.fromarray(to_bytes(photos(20, 30)[0]))
+    image.save(tmp_path / "a.png")
+    how = patch3d.Preprocessing((20, 30), 1.0, channels=1)
+    model = patch3d.Classifier.from_function(lambda x: x, 2, preprocessing=how)
+    pixels = patch3d.load_images(tmp_path, model, stream).pixels
+    assert pixels.shape == (1, 20, 30, 1)
+    np.testing.assert_array_equal(pixels[0][..., 0], image.convert("L"))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        encode_png,
+        lambda image: plots.gallery([[image]]),
+        lambda image: plots.animation([image], [""], [False]),
+    ],
+)
+def test_one_channel_is_shown_as_grey_from_0_to_1(draw):
+    shown = Image.open(io.BytesIO(draw(np.full((8, 8, 1), 0.4)))).convert("RGB")
+    assert shown.getpixel((shown.width // 2, shown.height // 2)) == (102, 102, 102)
