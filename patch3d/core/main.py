@@ -17,7 +17,7 @@ from patch3d.core.files import copy_file
 from patch3d.core.launch import Launch, cache_compilations, opened
 from patch3d.core.report import Findings
 from patch3d.core.runs import FinishedElsewhere, Run, write_results
-from patch3d.core.settings import CODE, Settings
+from patch3d.core.settings import CODE, Settings, refuse_ignored
 
 Experiments = Sequence[type[Experiment]]
 
@@ -90,6 +90,7 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool)
         run.check_free()
         kind = _find(experiments, name)
         settings = flags.apply(kind.defaults, texts)
+        refuse_ignored(settings.ignored(), texts, "--")
     _check_code(settings, texts)
     experiment = kind(settings, run)
     if dry:
@@ -129,6 +130,7 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bo
     for name in sorted(changed):
         if not settings.declared()[name].rule.evaluation:
             raise InputError(f"--{name} is fixed by training; to change it, use a new --workdir")
+    refuse_ignored(settings.ignored(training=False), changed, "--")
     _check_code(settings, texts)
     experiment = kind(settings, run)
     if dry:

@@ -6,8 +6,8 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -69,7 +69,13 @@ class Settings:
     """Fields are `setting`s, or further `Settings` whose names join the same flat namespace.
 
     Groups that declare the same name share one value.
+
+    Attributes:
+        training_only: The group says how a model is trained, so a later evaluation neither
+            uses it nor changes it.
     """
+
+    training_only: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         for declared in self._own():
@@ -113,14 +119,18 @@ class Settings:
             name = names.get(kind, kind.__name__)
             found[field.name] = Declared(field.name, str, False, field.metadata["choice"], name)
         for group in self._groups().values():
-            found |= group.declared()
+            nested = group.declared()
+            found = found | nested | (found if group.training_only else {})
         return found
 
     def values(self) -> dict[str, Any]:
         return {name: declared.value for name, declared in self.declared().items()}
 
-    def updated(self, values: Mapping[str, Any]) -> Self:
-        """A copy with `values` set, wherever they are nested."""
+    def updated(self, values: Mapping[str, Any], training: bool = True) -> Self:
+        """A copy with `values` set, wherever they are nested.
+
+        If `training` is false, the groups that are `training_only` stay as they are.
+        """
         self = self.chosen(values)
         unknown = values.keys() - self.declared().keys()
         if unknown:
@@ -129,8 +139,48 @@ class Settings:
             )
         changes = {d.name: values[d.name] for d in self._own() if d.name in values}
         for name, group in self._groups().items():
-            changes[name] = group.updated({k: values[k] for k in group.declared() if k in values})
+            if training or not group.training_only:
+                nested = {key: values[key] for key in group.declared() if key in values}
+                changes[name] = group.updated(nested, training)
         return dataclasses.replace(self, **changes)
+
+    def with_keywords(self, keywords: Mapping[str, Any]) -> Self:
+        """As `updated`, for a caller's keywords: one that would have no effect is an error."""
+        settings = self.updated(keywords)
+        refuse_ignored(settings.ignored(), [k for k in keywords if keywords[k] is not None])
+        return settings
+
+    def unused(self) -> dict[str, str]:
+        """The settings, of this group or a nested one, that its other values leave without effect.
+
+        Each name maps to the reason, as in "no sticker attack runs". Subclasses override this.
+        """
+        return {}
+
+    def ignored(self, training: bool = True) -> dict[str, str]:
+        """The settings that are `unused` by every group that declares them, with the reasons.
+
+        If `training` is false, nothing will be trained, so a use in training does not count.
+        """
+        reasons: dict[str, str] = {}
+        used = {declared.name for declared in self._own()}
+        for group in self._groups().values():
+            if training or not group.training_only:
+                nested = group.ignored(training)
+                used |= group.declared().keys() - nested.keys()
+            else:
+                nested = dict.fromkeys(group.declared(), "the model is trained already")
+            reasons = nested | reasons
+        return {
+            name: reason for name, reason in reasons.items() if name not in used
+        } | self.unused()
+
+
+def refuse_ignored(ignored: Mapping[str, str], given: Iterable[str], prefix: str = "") -> None:
+    """Raises an error for the first of the `given` names that is among the `ignored`."""
+    for name in given:
+        if name in ignored:
+            raise InputError(f"{prefix}{name} has no effect, as {ignored[name]}; leave it out")
 
 
 def hint(word: str, known: Collection[str]) -> str:
