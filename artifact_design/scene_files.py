@@ -1,7 +1,11 @@
 """Scenes from users' photographs of signs, and keeping scenes beside a model."""
 
 import dataclasses
+import functools
+import hashlib
+import json
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +18,7 @@ from artifact_design.scenes import CORNERS, HELD_OUT, IMAGE_SIZE, STYLES, Scenes
 from artifact_design.standard import Standard
 from patch3d.core.classifier import plain_name
 from patch3d.core.errors import InputError
-from patch3d.core.files import write_bytes
+from patch3d.core.files import file_digest, write_bytes
 from patch3d.core.images import open_image
 from patch3d.core.tables import Row, read_table
 from patch3d.core.warp import from_unit_square
@@ -32,32 +36,41 @@ def load_scenes(source: str | Path, standard: Standard) -> Scenes:
     Each photographed sign is painted over with the standard's, in that sign's light. The
     CSV has `file`, then a box `x1,y1,x2,y2` or corners `x1,y1` to `x4,y4`, and `blank`.
     """
-    if source in STYLES:
-        return generate_scenes(jax.random.key(_SEED), len(standard.distinct_blanks), style=source)
-    path = Path(source).expanduser()
-    if (path / _SAVED).is_file():
-        return Scenes(**jax.tree.map(jnp.asarray, safetensors.numpy.load_file(path / _SAVED)))
-    if (path / "standard.toml").is_file():
-        return load_scenes("paper", standard)
-    if not path.is_file():
-        raise InputError(f"there is no file {str(path)!r}; give a CSV of scenes, paper or street")
-    groups = _by_blank(list(read_table(path, "file")), standard)
-    for blank, rows in zip(standard.distinct_blanks, groups, strict=True):
-        if not HELD_OUT < len(rows) <= MAX_SCENES:
-            raise InputError(
-                f"{path} has {len(rows)} usable scenes for the blank {Path(blank.name).stem!r}; "
-                f"give from {HELD_OUT + 1} to {MAX_SCENES}, the last two from photos of their own"
-            )
-    count = min(map(len, groups))
+    origin = _origin(source)
+    if isinstance(origin, str):
+        return generate_scenes(jax.random.key(_SEED), len(standard.distinct_blanks), style=origin)
+    if origin.name == _SAVED:
+        return _saved_scenes(origin, standard)
     scenes = [
-        [
-            _scene(path.parent, row, blank.pixels)
-            for row in rows[: count - HELD_OUT] + rows[-HELD_OUT:]
-        ]
-        for blank, rows in zip(standard.distinct_blanks, groups, strict=True)
+        [_scene(origin.parent, row, blank.pixels) for row in rows]
+        for blank, rows in zip(standard.distinct_blanks, _used_rows(origin, standard), strict=True)
     ]
     fields = [[[scene[field] for scene in row] for row in scenes] for field in range(5)]
     return Scenes(*(jnp.asarray(np.array(field, np.float32)) for field in fields))
+
+
+def scenes_digest(source: str | Path, standard: Standard) -> str:
+    """The SHA-256 of what `load_scenes` makes its scenes from.
+
+    That is a built-in style with its seed and the number of blanks, or a saved file's bytes,
+    or the corners and the photo's bytes of each row that is used. The digest is therefore
+    the same on every processor, and wherever the files lie.
+    """
+    origin = _origin(source)
+    if isinstance(origin, str):
+        ingredients: list[Any] = [origin, _SEED, len(standard.distinct_blanks)]
+    elif origin.name == _SAVED:
+        return file_digest(origin)
+    else:
+        photo_digest = functools.cache(file_digest)
+        ingredients = [
+            [
+                (photo_digest(_photo_file(origin.parent, row)), _corners(row).tolist())
+                for row in rows
+            ]
+            for rows in _used_rows(origin, standard)
+        ]
+    return hashlib.sha256(json.dumps(ingredients).encode()).hexdigest()
 
 
 def save_scenes(folder: Path, scenes: Scenes) -> None:
@@ -65,6 +78,72 @@ def save_scenes(folder: Path, scenes: Scenes) -> None:
         f.name: np.ascontiguousarray(getattr(scenes, f.name)) for f in dataclasses.fields(scenes)
     }
     write_bytes(folder / _SAVED, safetensors.numpy.save(arrays))
+
+
+def _origin(source: str | Path) -> str | Path:
+    """The name of a built-in style, or else the file that holds or lists the scenes."""
+    if source in STYLES:
+        return source
+    path = Path(source).expanduser()
+    if (path / _SAVED).is_file():
+        return path / _SAVED
+    if (path / "standard.toml").is_file():
+        return "paper"
+    if not path.is_file():
+        raise InputError(f"there is no file {str(path)!r}; give a CSV of scenes, paper or street")
+    return path
+
+
+def _saved_scenes(file: Path, standard: Standard) -> Scenes:
+    def damaged(cause: object) -> InputError:
+        return InputError(
+            f"cannot use the scenes in {file}: {cause}; "
+            "restore that file from a copy, or train again in a new workdir"
+        )
+
+    try:
+        arrays = safetensors.numpy.load_file(file)
+    except (OSError, TypeError, safetensors.SafetensorError) as error:  # TypeError: bfloat16.
+        raise damaged(error) from None
+    backgrounds = arrays.get("backgrounds", np.empty(0))
+    counts = backgrounds.shape[:2]
+    expected_shapes = {
+        "backgrounds": (*backgrounds.shape[:4], 3),
+        "corners": (*counts, 4, 2),
+        "lights": (*counts, 3),
+        "blurs": counts,
+        "glares": (*counts, 3),
+    }
+    if {name: array.shape for name, array in arrays.items()} != expected_shapes:
+        raise damaged("it does not hold the arrays of scenes")
+    if not all(array.dtype.kind == "f" and np.isfinite(array).all() for array in arrays.values()):
+        raise damaged("some of its values are not finite floats")
+    if counts[0] < len(standard.distinct_blanks) or counts[1] <= HELD_OUT:
+        raise damaged(
+            f"it has {counts[1]} scenes for each of {counts[0]} blanks, where the standard needs "
+            f"at least {HELD_OUT + 1} for each of {len(standard.distinct_blanks)}"
+        )
+    return Scenes(**jax.tree.map(jnp.asarray, arrays))
+
+
+def _used_rows(table: Path, standard: Standard) -> list[list[Row]]:
+    """As many rows for each blank as the one with the fewest has, the held-out ones last."""
+    groups = _by_blank(list(read_table(table, "file")), standard)
+    for blank, rows in zip(standard.distinct_blanks, groups, strict=True):
+        if not HELD_OUT < len(rows) <= MAX_SCENES:
+            raise InputError(
+                f"{table} has {len(rows)} usable scenes for the blank {Path(blank.name).stem!r}; "
+                f"give from {HELD_OUT + 1} to {MAX_SCENES}, the last two from photos of their own"
+            )
+    count = min(map(len, groups))
+    return [rows[: count - HELD_OUT] + rows[-HELD_OUT:] for rows in groups]
+
+
+def _photo_file(folder: Path, row: Row) -> Path:
+    file = folder / row.path("file")
+    if not file.is_file():
+        raise InputError(f"{row.where}: there is no photo {file}; give its path from {folder}")
+    return file
 
 
 def _by_blank(rows: list[Row], standard: Standard) -> list[list[Row]]:
@@ -112,7 +191,8 @@ def _corners(row: Row) -> np.ndarray:
 
 def _scene(folder: Path, row: Row, blank: np.ndarray) -> tuple[np.ndarray, ...]:
     """The fields of `Scenes` for one photographed sign."""
-    photo, points = open_image(folder / row.path("file")).convert("RGB"), _corners(row)
+    points = _corners(row)
+    photo = open_image(_photo_file(folder, row)).convert("RGB")
     low, high = points.min(0), points.max(0)
     if (high - low).min() < 8 or (low < -1).any() or (high > np.add(photo.size, 1)).any():
         raise InputError(

@@ -1,9 +1,15 @@
+import shutil
+
 import numpy as np
 import pytest
+import safetensors.numpy
 from PIL import Image, ImageDraw
 
 import artifact_design as ad
+from artifact_design import scene_files
+from artifact_design.scene_files import save_scenes, scenes_digest
 from artifact_design.synthesis import Synthesizer
+from patch3d.core.errors import InputError
 
 STANDARD = ad.load_standard()
 BOXES = [
@@ -48,6 +54,7 @@ def test_corners_give_what_the_box_gives_and_a_spreadsheet_changes_nothing(table
         ("100,90", "300,90", "inside the upright photo"),
         ("0.png", "2.png", "2 usable scenes"),  # One photo may not both train and test.
         ("40,", "forty,", "x1 is 'forty'"),
+        ("0.png", "lost.png", "line 2: there is no photo"),
     ],
 )
 def test_a_faulty_table_names_its_cause(table, old, new, message):
@@ -63,3 +70,50 @@ def test_gtsdbs_categories_find_their_blanks(data):
     upper_corners = np.asarray(scenes.backgrounds)[:, :, 17:21, 9:13]
     redness = (upper_corners[..., 0] - upper_corners[..., 2]).mean((1, 2, 3))
     assert redness[0] > redness[1] + 0.03
+
+
+def test_the_digest_follows_the_photos_and_boxes_but_not_their_place(table, tmp_path_factory):
+    original = scenes_digest(table, STANDARD)
+    moved = tmp_path_factory.mktemp("moved") / "photos"
+    shutil.copytree(table.parent, moved)
+    (moved / "0.png").rename(moved / "renamed.png")
+    (moved / "scenes.csv").write_text(TABLE.replace(",", ";").replace("0.png", "renamed.png"))
+    assert scenes_digest(moved / "scenes.csv", STANDARD) == original
+
+    Image.new("RGB", (160, 120), "red").save(moved / "4.png")
+    table.write_text(TABLE.replace("40", "41", 1))
+    changed = {scenes_digest(file, STANDARD) for file in (table, moved / "scenes.csv")}
+    assert len(changed | {original}) == 3
+
+
+def test_the_digest_of_built_in_scenes_computes_none_of_them(monkeypatch):
+    monkeypatch.delattr(scene_files, "generate_scenes")
+    round_signs = ad.Standard("round", STANDARD.signs[:3])
+    cases = [("paper", STANDARD), ("street", STANDARD), ("paper", round_signs)]
+    assert len({scenes_digest(*case) for case in cases}) == 3
+
+
+def without_lights(arrays):
+    return {name: array for name, array in arrays.items() if name != "lights"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda arrays: safetensors.numpy.save(arrays)[:1000],
+        lambda arrays: b"",
+        lambda arrays: safetensors.numpy.save({"kernel": arrays["lights"]}),
+        lambda arrays: safetensors.numpy.save(without_lights(arrays)),
+        lambda arrays: safetensors.numpy.save(arrays | {"blurs": arrays["blurs"][:1]}),
+        lambda arrays: safetensors.numpy.save(arrays | {"blurs": arrays["blurs"] * np.nan}),
+        lambda arrays: safetensors.numpy.save({name: a[:1] for name, a in arrays.items()}),
+    ],
+)
+def test_damaged_saved_scenes_are_refused_with_the_remedy(table, damage):
+    scenes = ad.load_scenes(table, STANDARD)
+    save_scenes(table.parent, scenes)
+    np.testing.assert_array_equal(ad.load_scenes(table.parent, STANDARD).lights, scenes.lights)
+    file = table.with_name("scenes.safetensors")
+    file.write_bytes(damage(safetensors.numpy.load_file(file)))
+    with pytest.raises(InputError, match=r"scenes\.safetensors: .*; restore that file"):
+        ad.load_scenes(table.parent, STANDARD)
