@@ -1,9 +1,10 @@
 """Reading flagfiles and the command line into an experiment's settings."""
 
+import contextlib
 import difflib
+import os
 import re
-import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from patch3d.core.errors import InputError
-from patch3d.core.files import read_text
+from patch3d.core.flagfiles import Located, locate, locating, read_flagfile
 from patch3d.core.settings import Declared, Settings
 
 S = TypeVar("S", bound=Settings)
@@ -28,31 +29,36 @@ def read_arguments(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> d
         arguments: Words such as `--name=value`, or `--name` and then `value`.
         within: The flagfiles being read, outermost first.
     """
-    found: dict[str, str] = {}
+    texts: dict[str, str] = {}
     words = iter(arguments)
     for word in words:
-        name, equals, text = word.lstrip("-").partition("=")
-        if not word.startswith("-") or not name:
-            where = f" in {within[-1]}" if within else ""
-            raise InputError(f"{word!r}{where} is not a flag; write --name=value")
-        if name in ("help", "h"):
-            name = "help"
-        elif name.replace("-", "_") in ("dry_run", "array"):
-            if equals and text.lower() not in ("true", "1"):
-                raise InputError(f"--{name} is {text!r}; give it without a value, or leave it out")
-            name = name.replace("-", "_")
-        elif not equals:
-            text = next(words, "--")
-            if text.startswith("--"):
-                raise InputError(f"--{name} has no value; write --{name}=value")
-        if name == "preset":
-            found |= _read_flagfile(_preset(text), within)
-        elif name == "flagfile":
-            folder = within[-1].parent if within else Path()
-            found |= _read_flagfile(folder / Path(text).expanduser(), within)
-        else:
-            found[name] = text
-    return found
+        with locating(word):
+            name, text = _name_and_text(word, words)
+            if name == "preset":
+                texts |= _expand(_preset(text), within)
+            elif name == "flagfile":
+                folder = within[-1].parent if within else Path()
+                texts |= _expand(folder / os.path.expanduser(text), within)
+            else:
+                texts[name] = Located(text, word.where) if isinstance(word, Located) else text
+    return texts
+
+
+def _name_and_text(word: str, later_words: Iterator[str]) -> tuple[str, str]:
+    name, equals, text = word.lstrip("-").partition("=")
+    if not word.startswith("-") or not name:
+        raise InputError(f"{word!r} is not a flag; write --name=value")
+    if name in ("help", "h"):
+        return "help", text
+    if name.replace("-", "_") in ("dry_run", "array"):
+        if equals and text.lower() not in ("true", "1"):
+            raise InputError(f"--{name} is {text!r}; give it without a value, or leave it out")
+        return name.replace("-", "_"), text
+    if not equals:
+        text = next(later_words, "--")
+        if text.startswith("--"):
+            raise InputError(f"--{name} has no value; write --{name}=value")
+    return name, text
 
 
 def _preset(name: str) -> Path:
@@ -62,20 +68,10 @@ def _preset(name: str) -> Path:
     return presets[name]
 
 
-def _read_flagfile(file: Path, within: tuple[Path, ...]) -> dict[str, str]:
-    """Unlike absl's reader, takes trailing comments, quotes and spaces around `=` as typed."""
+def _expand(file: Path, within: tuple[Path, ...]) -> dict[str, str]:
+    words = read_flagfile(file)
     if file.resolve() in within:
         raise InputError(f"flagfile {file} includes itself")
-    words = []
-    for line in read_text(file).splitlines():
-        line = re.sub(r"(^|\s)(#|//).*", "", line) if '"' not in line else line
-        if match := re.fullmatch(r"\s*(--?\w+)(?:\s*=\s*|\s+)(.*?)\s*", line):
-            flag, text = match.groups()
-            if text.startswith(('"', "'")):
-                text = shlex.split(text.replace("\\", "\\\\"), comments=True)[0]
-            words.append(f"{flag}={text}")
-        elif line.strip() and not line.lstrip().startswith(("#", "//")):
-            words.append(line.strip())
     return read_arguments(words, (*within, file.resolve()))
 
 
@@ -105,7 +101,7 @@ class _Parser(flags.ArgumentParser):
 
 
 def _number(text: str) -> float:
-    numerator, slash, denominator = text.replace("\N{MINUS SIGN}", "-").partition("/")
+    numerator, slash, denominator = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text).partition("/")
     value = float(Fraction(float(numerator)) / Fraction(float(denominator) if slash else 1))
     return int(value) if value.is_integer() else value
 
@@ -133,20 +129,34 @@ def describe(settings: Settings) -> str:
 
 def apply(settings: S, texts: dict[str, str]) -> S:
     """Returns `settings` with the flags applied. A flag that it would ignore is an error."""
-    settings = settings.chosen(texts)
+    with _locating_setting(texts):
+        settings = settings.chosen(texts)
     values, declared = _define(settings), settings.declared()
-    for name in texts:
-        if name not in declared:
-            raise InputError(f"this experiment has no flag --{name}; {_hint(name, declared)}")
+    given = {}
+    for name, text in texts.items():
+        with locating(text):
+            if name not in declared:
+                raise InputError(f"this experiment has no flag --{name}; {_hint(name, declared)}")
+            try:
+                values[name].parse(str(text))
+            except flags.Error as error:
+                raise InputError(str(error)) from None
+        value = values[name].value
+        if declared[name].rule.path and value and os.path.exists(os.path.expanduser(value)):
+            value = str(Path(value).expanduser().absolute())
+        given[name] = value
+    with _locating_setting(texts):
+        return settings.updated(given)
+
+
+@contextlib.contextmanager
+def _locating_setting(texts: dict[str, str]) -> Iterator[None]:
+    """Names the line of a setting that is refused within. Such a message begins with its name."""
     try:
-        values(["", *(f"--{name}={text}" for name, text in texts.items())])
-    except flags.Error as error:
-        raise InputError(str(error)) from None
-    given = {name: values[name].value for name in texts}
-    for name, value in given.items():
-        if declared[name].rule.path and value and Path(value).expanduser().exists():
-            given[name] = str(Path(value).expanduser().absolute())
-    return settings.updated(given)
+        yield
+    except InputError as error:
+        name = str(error).partition(" ")[0].lstrip("-")
+        raise InputError(locate(texts.get(name, ""), error)) from None
 
 
 def _hint(name: str, known: Iterable[str]) -> str:
