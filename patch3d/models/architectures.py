@@ -14,7 +14,7 @@ class Layers(Protocol[T]):
     """The operations that an architecture may use on its feature maps `T`."""
 
     def conv(self, x: T, name: str, norm: str, features: int, size: int, stride: int = 1) -> T:
-        """Convolution `name`, zero-padded by `size // 2`, then batch norm `norm`."""
+        """Convolution `name`, padded by `conv_padding`, then batch norm `norm`."""
 
     def depthwise(self, x: T, name: str, norm: str, features: int, size: int, stride: int = 1) -> T:
         """As `conv`, but each of the `features` channels has a filter of its own."""
@@ -26,7 +26,7 @@ class Layers(Protocol[T]):
         """The sum of a residual branch `x` and its shortcut `y`."""
 
     def max_pool(self, x: T, size: int, stride: int) -> T:
-        """Max pooling, padded by `(size - 1) // 2`."""
+        """Max pooling, padded by `pool_padding`."""
 
     def average(self, x: T) -> T:
         """The mean over all positions."""
@@ -36,6 +36,17 @@ class Layers(Protocol[T]):
 
 
 Architecture = Callable[[Layers[Any], Any, int], Any]
+
+
+def conv_padding(size: int) -> int:
+    """The zeros that `conv` and `depthwise` add on each side. An even kernel enlarges the map."""
+    return size // 2
+
+
+def pool_padding(size: int) -> int:
+    """The positions that `max_pool` adds on each side, which never win."""
+    return (size - 1) // 2
+
 
 # Whether the blocks are bottlenecks, and how many each stage has.
 RESNETS = {

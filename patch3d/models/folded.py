@@ -10,7 +10,7 @@ from jaxtyping import Array
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import flattened
 from patch3d.core.kernels.pool import max_pool
-from patch3d.models.architectures import Architecture
+from patch3d.models.architectures import Architecture, conv_padding, pool_padding
 
 NORM_EPSILON = 1e-5
 
@@ -31,13 +31,13 @@ class Folded:
         self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Array:
         kernel, bias = self.weights[name]
-        return conv(x, kernel, stride, size // 2) + bias
+        return conv(x, kernel, stride, conv_padding(size)) + bias
 
     def depthwise(
         self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Array:
         kernel, bias = self.weights[name]
-        return depthwise(x, kernel, stride, size // 2) + bias
+        return depthwise(x, kernel, stride, conv_padding(size)) + bias
 
     def relu(self, x: Array, cap: float | None = None) -> Array:
         return jax.nn.relu(x) if cap is None else jnp.where(x < cap, jax.nn.relu(x), cap)
@@ -46,7 +46,7 @@ class Folded:
         return x + y
 
     def max_pool(self, x: Array, size: int, stride: int) -> Array:
-        return max_pool(x, size, stride, (size - 1) // 2)
+        return max_pool(x, size, stride, pool_padding(size))
 
     def average(self, x: Array) -> Array:
         return x.mean((0, 1))

@@ -85,12 +85,14 @@ class Network(Classifier):
 
     def _windowed(self, images: Array, replay: bool) -> WindowLogits:
         model = self.model
-        recording, normalized = Recording(model.weights), model.spec.maps(images)
+        recording = Recording(model.weights)
+        normalized = model.spec.maps(self.model_input(images))
         model.spec.run(recording, normalized)
 
         def logits(windows: Array, offsets: Array, sources: Array) -> Array:
             layers = Windowed(model.weights, recording.maps, sources, replay)
-            return model.spec.run(layers, Window(model.spec.maps(windows), offsets, normalized))
+            edits = model.spec.maps(self.model_input(windows))
+            return model.spec.run(layers, Window(edits, offsets, normalized))
 
         return logits
 

@@ -8,6 +8,7 @@ import numpy as np
 from patch3d.core.classifier import Classifier
 from patch3d.core.extras import optional
 from patch3d.core.files import write_bytes
+from patch3d.models.architectures import conv_padding, pool_padding
 from patch3d.models.folded import Weights
 from patch3d.models.network import built_in
 
@@ -37,7 +38,7 @@ class _Graph:
         self, x: _Value, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> _Value:
         kernel, bias = map(np.asarray, self.weights[name])
-        how = _sliding(size, stride) | {"group": x[1] // kernel.shape[2]}
+        how = _sliding(size, stride, conv_padding(size)) | {"group": x[1] // kernel.shape[2]}
         return self.node("Conv", x[0], kernel.transpose(3, 2, 0, 1), bias, **how), features
 
     depthwise = conv
@@ -49,7 +50,7 @@ class _Graph:
         return self.node("Add", x[0], y[0]), x[1]
 
     def max_pool(self, x: _Value, size: int, stride: int) -> _Value:
-        return self.node("MaxPool", x[0], **_sliding(size, stride)), x[1]
+        return self.node("MaxPool", x[0], **_sliding(size, stride, pool_padding(size))), x[1]
 
     def average(self, x: _Value) -> _Value:
         return self.node("GlobalAveragePool", x[0]), x[1]
@@ -62,21 +63,23 @@ class _Graph:
         return self.node("Gemm", flat, kernel.T, bias, transB=1), 0
 
 
-def _sliding(size: int, stride: int) -> dict[str, Any]:
-    return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [(size - 1) // 2] * 4}
+def _sliding(size: int, stride: int, padding: int) -> dict[str, Any]:
+    return {"kernel_shape": [size] * 2, "strides": [stride] * 2, "pads": [padding] * 4}
 
 
 def export_onnx(file: str | Path, classifier: Classifier) -> None:
     """Writes a model of a built-in architecture, with its normalisation inside.
 
-    It maps `images` of shape (n, 3, height, width) in [0, 1] to `logits`.
+    It maps `images` of shape (n, channels, height, width) in [0, 1] to `logits`.
     """
     model, onnx = built_in(classifier, "exporting to ONNX"), optional("onnx", "onnx", "exporting")
     graph, inputs = _Graph(onnx, model.weights), model.spec.inputs
-    mean, std = (np.reshape(values, (1, 3, 1, 1)) for values in (inputs.mean, inputs.std))
-    model.spec.run(graph, (graph.node("Div", graph.node("Sub", "images", mean), std), 3))
+    channels = inputs.preprocessing.channels
+    mean, std = (np.reshape(values, (1, -1, 1, 1)) for values in (inputs.mean, inputs.std))
+    normalized = graph.node("Div", graph.node("Sub", "images", mean), std)
+    model.spec.run(graph, (normalized, max(channels, mean.size, std.size)))
     graph.nodes[-1].output[0] = "logits"
-    shapes = {"images": (3, *inputs.preprocessing.size), "logits": (classifier.num_classes,)}
+    shapes = {"images": (channels, *inputs.preprocessing.size), "logits": (classifier.num_classes,)}
     ends = (
         [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ("n", *shape))]
         for name, shape in shapes.items()

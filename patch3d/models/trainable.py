@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from patch3d.core.devices import split
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import flattened
+from patch3d.models.architectures import conv_padding
 from patch3d.models.folded import NORM_EPSILON, Folded, Variables
 from patch3d.models.network import ModelSpec
 
@@ -27,7 +28,7 @@ class _Conv(nn.Module):
         he_fan_out = nn.initializers.variance_scaling(2.0, "fan_out", "normal")  # torchvision's
         apply, inputs = (depthwise, 1) if self.per_channel else (conv, x.shape[-1])
         kernel = self.param("kernel", he_fan_out, (self.size, self.size, inputs, self.features))
-        return apply(x, kernel, self.stride, self.size // 2)
+        return apply(x, kernel, self.stride, conv_padding(self.size))
 
 
 class _Trainable(Folded):
@@ -82,4 +83,6 @@ def batch_statistics(
 @jax.jit(static_argnums=1)
 def initialize(key: PRNGKeyArray, spec: ModelSpec) -> Variables:
     """Fresh variables for training from scratch."""
-    return Trainable(spec).init(key, jnp.zeros((1, *spec.inputs.preprocessing.size, 3)), False)
+    preprocessing = spec.inputs.preprocessing
+    blank = jnp.zeros((1, *preprocessing.size, preprocessing.channels))
+    return Trainable(spec).init(key, blank, False)

@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, Int
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import Maps, unfused
 from patch3d.core.kernels.pool import max_pool
+from patch3d.models.architectures import conv_padding, pool_padding
 from patch3d.models.folded import Folded, Weights
 
 
@@ -137,10 +138,17 @@ class Windowed:
         self, by: Callable[..., Array], x: Window, name: str, size: int, stride: int
     ) -> Window:
         kernel, bias = self.weights[name]
-        return self._slide(x, size, stride, 0.0, lambda y, pad: by(y, kernel, stride, pad) + bias)
+
+        def filtered(maps: Array, pad: int) -> Array:
+            return by(maps, kernel, stride, pad) + bias
+
+        return self._slide(x, filtered, size, stride, pad=conv_padding(size), fill=0.0)
 
     def max_pool(self, x: Window, size: int, stride: int) -> Window:
-        return self._slide(x, size, stride, -jnp.inf, lambda y, pad: max_pool(y, size, stride, pad))
+        def pooled(maps: Array, pad: int) -> Array:
+            return max_pool(maps, size, stride, pad)
+
+        return self._slide(x, pooled, size, stride, pad=pool_padding(size), fill=-jnp.inf)
 
     def relu(self, x: Window | Array, cap: float | None = None) -> Window | Array:
         if not isinstance(x, Window):
@@ -181,10 +189,16 @@ class Windowed:
         return _over(behind, x.values, starts - x.offsets, x.values.shape)
 
     def _slide(
-        self, x: Window, size: int, stride: int, fill: float, apply: Callable[[Array, int], Array]
+        self,
+        x: Window,
+        apply: Callable[[Array, int], Array],
+        size: int,
+        stride: int,
+        pad: int,
+        fill: float,
     ) -> Window:
         """Applies a sliding operation to the outputs whose receptive field meets the window."""
-        recorded, pad = next(self.maps), (size - 1) // 2
+        recorded = next(self.maps)
         if size == stride == 1:
             return self._window(apply(x.values, 0), x.offsets, recorded)
         full = recorded.shape[:2]
