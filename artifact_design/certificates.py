@@ -1,6 +1,7 @@
 """Proofs of robustness: our own interval bounds, and problems for stronger verifiers."""
 
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,10 +32,17 @@ def certify(
 
     The proof covers the Linf ball, and so the L2 ball too. Few images are certified
     unless the model was trained with the defence `ibp`.
+
+    It holds in exact arithmetic, and in float32 with the products summed in any order.
+    `patch3d.models.bounds` has the derivation, and says what is not covered.
     """
     model, photos = built_in(classifier, "certifying"), check_photos(images)
     truth = check_labels(labels, len(photos), classifier.num_classes)
     DigitalBudget("linf", epsilon)
+    _check_channels(classifier, photos)
+    if jax.default_backend() == "tpu":  # It only imitates float32 products, so the host computes.
+        model = jax.device_put(jax.device_get(model), jax.local_devices(backend="cpu")[0])
+        photos = jax.device_get(photos)
     size = even_batch_size(len(photos), default_batch_size(photos.shape[1:3]))
     found = overlapped(
         lambda rows: _proven(model, photos[rows], truth[rows], epsilon), blocks(len(photos), size)
@@ -47,6 +55,14 @@ def _proven(model: FoldedModel, images: Array, labels: Array, epsilon: float) ->
     with jax.default_matmul_precision("float32"):
         worst = worst_logits(model, as_float(images), labels, epsilon)
     return (worst < 0).sum(1) == worst.shape[1] - 1
+
+
+def _check_channels(classifier: Classifier, photos: Any) -> None:
+    if photos.shape[-1] != (channels := classifier.preprocessing.channels):
+        raise InputError(
+            f"got images of {photos.shape[-1]} channels, and a proof is about the model's own "
+            f"input; give images of {channels}"
+        )
 
 
 def check_property_size(count: int, size: tuple[int, ...]) -> None:
@@ -72,6 +88,7 @@ def export_properties(
     truth = check_labels(labels, len(photos), classifier.num_classes)
     DigitalBudget("linf", epsilon)
     check_property_size(len(photos), photos.shape[1:3])
+    _check_channels(classifier, photos)
     if photos.shape[1:3] != (size := classifier.preprocessing.size):
         raise InputError(f"got images of {photos.shape[1:3]} pixels; the model takes {size}")
     folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +97,8 @@ def export_properties(
         values = (
             np.asarray(as_float(photos[np.array([index])])[0], float).transpose(2, 0, 1).ravel()
         )
-        ends = zip((values - epsilon).clip(0), (values + epsilon).clip(None, 1), strict=True)
+        reach = epsilon + 1e-10  # Ten decimals are written, and must not cut into the ball.
+        ends = zip((values - reach).clip(0), (values + reach).clip(None, 1), strict=True)
         classes = range(classifier.num_classes)
         lines = [
             f"; Image {index}, of class {label}, within Linf {epsilon:.9g}.",

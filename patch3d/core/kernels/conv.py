@@ -28,12 +28,17 @@ _PASS = 12  # Of reading or writing one value of a map.
 def conv(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool = False) -> Maps:
     """Cross-correlates maps, zero-padded equally on every side.
 
-    With `direct`, a CPU sums the plain products, whose rounding has a simple bound.
+    With `direct`, each output is a sum of the plain products, whose rounding has a simple bound.
+    An accelerator's own convolution may use Winograd's method or an FFT, so it gives way to
+    matrix products. That happens only under the matmul precision `float32`: below it the
+    operands are rounded, and the bound is lost in any case.
     """
+    unrounded = jax.config.values["jax_default_matmul_precision"] in ("float32", "highest")
+    accelerated = _tap_by_tap if direct and unrounded else _conv_native
     return by_platform(
         x,
         cpu=lambda x: _conv_cpu(x, kernel, stride, padding, direct),
-        default=lambda x: _conv_native(x, kernel, stride, padding),
+        default=lambda x: accelerated(x, kernel, stride, padding),
     )
 
 
@@ -69,7 +74,7 @@ def _conv_cpu(x: Maps, kernel: Kernel, stride: int, padding: int, direct: bool) 
         return _unfolded(x, kernel, stride, padding)
     if size == 3 and not direct and (plan := _plan(x.shape, kernel.shape, stride, padding)):
         return winograd(x, kernel, *plan)
-    return _tap_by_tap(x, kernel, stride, padding, rows, cols)
+    return _tap_by_tap(x, kernel, stride, padding)
 
 
 def _plan(
@@ -142,8 +147,9 @@ def _once(weights: Array) -> Array:
     return lax.reduce_precision(weights, exact.nexp, exact.nmant)
 
 
-def _tap_by_tap(x: Maps, kernel: Kernel, stride: int, padding: int, rows: int, cols: int) -> Maps:
+def _tap_by_tap(x: Maps, kernel: Kernel, stride: int, padding: int) -> Maps:
     """One product for each kernel tap, leaving out the outputs where it reads padding."""
+    rows, cols = (output_size(length, len(kernel), stride, padding) for length in x.shape[:2])
 
     def reach(length: int, count: int) -> list[tuple[int, slice, tuple[int, int]]]:
         spans = []
