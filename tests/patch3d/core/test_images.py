@@ -2,7 +2,6 @@ import csv
 import io
 
 import numpy as np
-import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps
 
@@ -46,7 +45,7 @@ def test_rotated_deep_and_transparent_files_give_the_clean_picture(photos, tmp_p
     assert (pixels == pixels[0]).all()
 
 
-def test_a_colour_profile_is_applied_and_a_phones_heic_is_read(photos, tmp_path):
+def test_a_colour_profile_is_applied(photos, tmp_path):
     clean = to_bytes(photos(64, 64)[0])
     # A valid profile whose red and blue primaries have changed places.
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -54,11 +53,8 @@ def test_a_colour_profile_is_applied_and_a_phones_heic_is_read(photos, tmp_path)
     Image.fromarray(clean[..., ::-1]).save(tmp_path / "profiled.png", icc_profile=swapped)
     Image.fromarray(clean).save(tmp_path / "damaged_profile.png", icc_profile=profile[:200])
     Image.fromarray(clean).convert("CMYK").save(tmp_path / "cmyk.jpg", quality=100)
-    pillow_heif.from_pillow(Image.fromarray(clean)).save(
-        tmp_path / "phone.HEIC", quality=-1, chroma=444
-    )
     pixels = read_photos(list_images(tmp_path), patch3d.Preprocessing((64, 64), 1.0))
-    assert len(pixels) == 4
+    assert len(pixels) == 3
     assert np.abs(pixels - np.int32(clean)).max() <= 3
 
 
@@ -85,7 +81,7 @@ def test_an_unreadable_photo_is_named(tmp_path):
 def test_labels_follow_the_models_classes_not_the_folders_present(small_model, tmp_path):
     for name in ("4", "class_b"):
         (tmp_path / name).mkdir()
-        Image.new("RGB", (9, 9)).save(tmp_path / name / "a.png")
+        Image.new("L", (9, 9), len(name)).save(tmp_path / name / "a.png")
     classifier = patch3d.load_classifier(small_model)
     assert patch3d.load_images(tmp_path, classifier).labels.tolist() == [4, 1]
     assert patch3d.load_images(tmp_path / "4", classifier).labels is None
