@@ -1,32 +1,25 @@
-"""Finding photos and their labels: in a folder, in class folders or in a table."""
+"""Listing the photos that a user gives: in a folder, in class folders or in a table."""
 
+import dataclasses
 import os
+import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Sequence
+from functools import cache
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
-from patch3d.core.classifier import find_class
 from patch3d.core.errors import InputError
-from patch3d.core.tables import Row, read_table
+from patch3d.core.files import file_digest
+from patch3d.core.folders import files_under, has_photo_suffix, photos_under
+from patch3d.core.labels import folder_labels, imagenet_labels, is_imagenet_validation, table_labels
+from patch3d.core.tables import Row, check_listed_once, read_table
 
-_SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff"}
-_SUFFIXES |= {".webp", ".avif", ".heic", ".heif"}
-_HIDDEN = (".", "@eaDir", "__MACOSX", "$RECYCLE.BIN")
 _FILE_COLUMNS = ("file", "filename", "path", "filepath", "image", "imageid")
-_LABEL_COLUMNS = (
-    "label",
-    "class",
-    "classindex",
-    "classid",
-    "wnid",
-    "classname",
-    "predictionstring",
-)
-_IMAGENET_VALIDATION = "ILSVRC2012_val_"
+_IMAGENET_FILE = re.compile(r"ILSVRC2012_val_\d{8}|n\d{8}_\d+")
 # Real photographs in scikit-image's wheel; no two show one scene.
 _SHIPPED = (
     "astronaut.png",
@@ -44,115 +37,122 @@ _SHIPPED = (
 )
 
 
-def list_images(source: str | Path | None) -> list[Path]:
-    """The photos that a CSV lists, or those under a folder, sorted and without hidden ones.
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """The photos of a folder or a CSV. `rows` has a CSV's row for each file, or is empty."""
+
+    source: Path
+    files: list[Path]
+    rows: Sequence[Row] = ()
+
+    def labels(self, class_names: Sequence[str]) -> np.ndarray:
+        """Each file's class index.
+
+        Raises:
+            Unlabelled: Nothing here names a class.
+            InputError: There are labels, but some are missing, unknown or ambiguous.
+        """
+        if self.rows:
+            labels = table_labels(self.rows, class_names)
+        elif is_imagenet_validation(self.source, self.files):
+            labels = imagenet_labels(self.source, self.files, class_names)
+        else:
+            labels = folder_labels(self.source, self.files, class_names)
+        return np.array(labels, np.int32)
+
+    def distinct(self, labels: np.ndarray, order: Iterable[int], most: int) -> np.ndarray:
+        """The first `most` of the indices in `order`, leaving out copies of earlier photos.
+
+        A copy has the same bytes. One with another label is an error, as is any in a CSV.
+        ImageNet's own duplicates stay, because its published figures count them.
+        """
+        digest = cache(lambda index: file_digest(self.files[index]))
+        # Only files of equal sizes are hashed.
+        first_of_size: dict[int, int] = {}
+        first_with_digest: dict[str, int] = {}
+        chosen: list[int] = []
+        for index in order:
+            if len(chosen) == most:
+                break
+            file = self.files[index]
+            original = index
+            if not _IMAGENET_FILE.fullmatch(file.stem):
+                rival = first_of_size.setdefault(file.stat().st_size, index)
+                if rival != index:
+                    first_with_digest.setdefault(digest(rival), rival)
+                    original = first_with_digest.setdefault(digest(index), index)
+            if original == index:
+                chosen.append(index)
+            elif self.rows or labels[original] != labels[index]:
+                earlier, later = map(self._where, sorted([original, index]))
+                remedy = "one of the two lines" if self.rows else "it in one class's folder"
+                raise InputError(f"{later} is the same photo as {earlier}; keep {remedy}")
+        return np.array(chosen)
+
+    def _where(self, index: int) -> str:
+        file = self.files[index]
+        return f"{self.rows[index].where} ({file.name})" if self.rows else str(file)
+
+
+def list_photos(source: str | Path | None) -> Listing:
+    """The photos that a CSV lists, or those under a folder, sorted.
 
     None gives the few that scikit-image ships.
     """
     if source is None:
-        return [Path(str(resources.files("skimage") / "data" / name)) for name in _SHIPPED]
-    root = Path(source).expanduser()
-    if root.is_file():
-        return [file for file, _ in _listed(root)]
-    if not root.is_dir():
+        folder = Path(str(resources.files("skimage") / "data"))
+        return Listing(folder, [folder / name for name in _SHIPPED])
+    root = Path(os.path.expanduser(source))
+    if root.is_dir():
+        return Listing(root, photos_under(root))
+    if has_photo_suffix(root) or not root.is_file():
         raise InputError(f"there is no folder {str(root)!r}; give a folder of photos, or a CSV")
-    files, seen = [], set()
-    for parent, folders, names in os.walk(root, followlinks=True):
-        seen.add(Path(parent).resolve())
-        folders[:] = [
-            name
-            for name in sorted(folders)
-            if not name.startswith(_HIDDEN) and Path(parent, name).resolve() not in seen
-        ]
-        files += [Path(parent, name) for name in names if not name.startswith(".")]
-    files = sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
-    if not files:
-        raise InputError(f"{root} holds no images; give a folder of JPEG or PNG photos")
-    return files
+    rows = list(read_table(root, *_FILE_COLUMNS))
+    if not rows:
+        raise InputError(f"{root} lists no photos")
+    files = _find_files(root.parent, rows)
+    check_listed_once(files, rows)
+    return Listing(root, files, rows)
+
+
+def list_images(source: str | Path | None) -> list[Path]:
+    """The files of `list_photos`, for work that needs no labels."""
+    return list_photos(source).files
 
 
 def list_labels(
     source: str | Path, files: Sequence[Path], class_names: Sequence[str]
 ) -> np.ndarray:
-    """The class of each of `list_images`' files: an index, a class name or a WordNet id."""
-    root, find = Path(source).expanduser(), cache(partial(find_class, class_names))
-    if root.is_file():
-        named = [(row.where, _label(row)) for row in read_table(root, *_FILE_COLUMNS)]
-    elif all(file.name.startswith(_IMAGENET_VALIDATION) and file.parent == root for file in files):
-        wnids = _imagenet_labels(root)
-        named = [(str(file), wnids.get(file.stem, file.stem)) for file in files]
-    elif any(file.parent == root for file in files):
-        raise InputError(
-            f"{root} has photos outside class folders; give each class a folder, or give a CSV"
-        )
-    else:
-        named = [(f"folder {file.parent}", file.parent.name) for file in files]
-    labels = []
-    for where, name in named:
-        try:
-            labels.append(find(name))
-        except ValueError as error:
-            raise InputError(f"{where} does not name a class: {error}") from None
-    return np.array(labels, np.int32)
+    """The class index of each of `list_images`' files."""
+    return list_photos(source).labels(class_names)
 
 
-def has_labels(source: str | Path) -> bool:
-    """Whether `source` is a table with a label column. Folders may be named for other reasons."""
-    root = Path(source).expanduser()
-    return root.is_file() and bool(next(read_table(root, *_FILE_COLUMNS)).keys() & _LABEL_COLUMNS)
-
-
-def _label(row: Row) -> str:
-    """From the table's first label column, so that an empty cell never falls to another."""
-    column = next((name for name in _LABEL_COLUMNS if name in row), "label")
-    text = row.text(column)
-    if column == "predictionstring":  # Kaggle's ImageNet: a WordNet id, then boxes.
-        return text.split()[0]
-    whole, _, decimals = text.replace(",", ".").partition(".")
-    return whole if whole.isdecimal() and not decimals.strip("0") else text
-
-
-def _listed(table: Path) -> list[tuple[Path, Row]]:
+def _find_files(folder: Path, rows: Sequence[Row]) -> list[Path]:
     """A file is found from the table's folder or, failing that, by its name anywhere below."""
 
     @cache
     def by_name() -> dict[str, list[Path]]:
-        found = defaultdict(list)
-        for file in list_images(table.parent):
+        namesakes = defaultdict(list)
+        for file in filter(has_photo_suffix, files_under(folder)):
             for name in (file.name, file.stem):
-                found[name.casefold()].append(file)
-        return found
+                namesakes[_folded(name)].append(file)
+        return namesakes
 
-    listed = []
-    for row in read_table(table, *_FILE_COLUMNS):
+    files = []
+    for row in rows:
         name = row.path(*_FILE_COLUMNS)
-        matches = [table.parent / name]
-        if not matches[0].is_file():
-            matches = by_name().get(name.name.casefold(), []) if len(name.parts) == 1 else []
+        matches = [folder / name]
+        if not os.path.isfile(matches[0]):
+            matches = by_name().get(_folded(name.name), []) if len(name.parts) == 1 else []
         if len(matches) != 1:
             raise InputError(
-                f"{row.where}: {len(matches)} photos under {table.parent} match {str(name)!r}; "
+                f"{row.where}: {len(matches)} photos under {folder} match {str(name)!r}; "
                 "give its path"
             )
-        listed.append((matches[0], row))
-    if not listed:
-        raise InputError(f"{table} lists no photos")
-    return listed
+        files.append(matches[0])
+    return files
 
 
-def _imagenet_labels(folder: Path) -> dict[str, str]:
-    """The validation photos' WordNet ids, from Kaggle's table or the official development kit."""
-    for place in [folder, *folder.resolve().parents[:4]]:
-        if (table := place / "LOC_val_solution.csv").is_file():
-            return {row.text("imageid"): _label(row) for row in read_table(table, "ImageId")}
-        if (kit := place / "ILSVRC2012_devkit_t12/data").is_dir():
-            from scipy.io import loadmat  # Slow to import.
-
-            synsets = loadmat(kit / "meta.mat", squeeze_me=True)["synsets"]
-            wnids = dict(zip(map(int, synsets["ILSVRC2012_ID"]), synsets["WNID"], strict=True))
-            ids = np.loadtxt(kit / "ILSVRC2012_validation_ground_truth.txt", int, ndmin=1)
-            return {f"{_IMAGENET_VALIDATION}{i:08}": wnids[n] for i, n in enumerate(ids, start=1)}
-    raise InputError(
-        f"{folder} holds ImageNet's validation photos without labels; "
-        "put LOC_val_solution.csv or the unpacked ILSVRC2012_devkit_t12 in or beside it"
-    )
+def _folded(name: str) -> str:
+    """Without case, and with accents composed, which macOS stores apart from their letters."""
+    return unicodedata.normalize("NFC", name).casefold()

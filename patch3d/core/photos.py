@@ -1,5 +1,6 @@
 """Sets of photographs: in memory, or decoded from their files a few at a time."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -14,7 +15,8 @@ from patch3d.core.checks import as_float, check_images
 from patch3d.core.classifier import Classifier, Preprocessing
 from patch3d.core.files import file_digest
 from patch3d.core.images import read_photos
-from patch3d.core.listing import has_labels, list_images, list_labels
+from patch3d.core.labels import Unlabelled
+from patch3d.core.listing import list_photos
 from patch3d.core.report import contact_sheet
 
 _KEPT_BYTES = 2**28  # A set that decodes to more is streamed.
@@ -59,21 +61,31 @@ class Photos:
         return contact_sheet(self.pixels, self.files).png
 
 
-def load_images(source: str | Path | None, classifier: Classifier, stream: bool = False) -> Photos:
+def load_images(
+    source: str | Path | None, classifier: Classifier, stream: bool = False, labelled: bool = True
+) -> Photos:
     """Loads the photos under a folder or listed in a CSV, with the classifier's preprocessing.
 
-    None gives 12 sample photos.
-    With `stream`, `pixels` decodes photos only as they are needed, so they may exceed memory.
+    Args:
+        source: A folder or a CSV. None gives 12 sample photos.
+        classifier: Gives the preprocessing and the classes.
+        stream: `pixels` decodes photos only as they are needed, so they may exceed memory.
+        labelled: If the folders or the table name classes, read them as labels, and refuse
+            faulty ones. False ignores them.
     """
-    files, labels, how = list_images(source), None, classifier.preprocessing
-    try:
-        labels = None if source is None else list_labels(source, files, classifier.class_names)
-    except ValueError:
-        if source and has_labels(source):
-            raise
-    return Photos(
-        PhotoStream(files, how) if stream else read_photos(files, how), labels, tuple(files)
-    )
+    listing = list_photos(source)
+    files = listing.files
+    labels = None
+    if labelled:
+        with contextlib.suppress(Unlabelled):
+            labels = listing.labels(classifier.class_names)
+    if labels is not None:
+        chosen = listing.distinct(labels, range(len(files)), most=len(files))
+        files = [files[index] for index in chosen]
+        labels = labels[chosen]
+    how = classifier.preprocessing
+    pixels = PhotoStream(files, how) if stream else read_photos(files, how)
+    return Photos(pixels, labels, tuple(files))
 
 
 def open_photos(files: Sequence[Path], how: Preprocessing) -> Any:

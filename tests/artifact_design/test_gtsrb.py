@@ -60,3 +60,30 @@ def test_both_real_layouts_give_the_same_training_photos(data):
     pairs = [set(zip(map(bytes, p.pixels), p.labels, strict=True)) for p in (official, kaggle)]
     assert pairs[0] == pairs[1]
     assert len(pairs[0]) == 21
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (TABLE.replace("2.ppm", "0.ppm"), "line 4: lists .* again, after .* line 2"),
+        (TABLE.replace(";9\n", ";99\n"), "line 4: classid is 99"),
+        (TABLE.replace("1.ppm;30", '1.ppm;"30'), "line 3: a quote opens"),
+        ("Filename;ClassId\n", "lists no photos"),
+    ],
+)
+def test_a_table_that_would_lose_or_double_photos_is_refused(root, table, message):
+    (root / "GT-final_test.csv").write_text(table)
+    with pytest.raises(ValueError, match=message):
+        ad.load_gtsrb(root, ad.load_standard())
+
+
+def test_a_training_class_without_its_table_is_not_left_out(tmp_path):
+    for name in ("00009", "00010"):
+        (folder := tmp_path / "Final_Training/Images" / name).mkdir(parents=True)
+        Image.new("RGB", (30, 41)).save(folder / "0.ppm")
+    for name in ("GT-00010.csv", "GT-00010 copy.csv"):
+        (folder / name).write_text("Filename;ClassId\n0.ppm;10\n")
+    with pytest.raises(ValueError, match=r"has no GT-00009\.csv"):
+        ad.load_gtsrb(tmp_path, ad.load_standard(), split="train")
+    (folder.parent / "00009/GT-00009.csv").write_text("Filename;ClassId\n0.ppm;9\n")
+    assert ad.load_gtsrb(tmp_path, ad.load_standard(), split="train").labels.tolist() == [0, 1]
