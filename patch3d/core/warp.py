@@ -7,6 +7,7 @@ arithmetic: accelerators round matrix products to a fraction of a pixel or worse
 
 import itertools
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ Homography = Float[Array, "3 3"]
 _Taps = list[tuple[Array, Array]]  # Along one axis: a texel index and its weight, for each tap.
 
 _SUBSAMPLES = 2  # Per axis, in each pixel; they let the filter follow a slanted footprint.
+_TEXELS_PER_SAMPLE = 4  # The largest table of neighbourhoods that is worth building.
 
 
 def compose(outer: Homography, inner: Homography) -> Homography:
@@ -45,11 +47,15 @@ def _source(matrix: Homography, x: Array, y: Array) -> tuple[Array, Array, Array
     return u / safe, v / safe, jnp.where(w > 1e-12, w, 0.0)
 
 
+def _gather(texture: Array, places: Array) -> Array:
+    """The texels at these places in row-major order, with all their channels."""
+    flat = texture.reshape(-1, texture.shape[-1])
+    return flat.at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def _blend(texture: Array, rows: _Taps, cols: _Taps) -> Array:
-    flat, width = texture.reshape(-1, texture.shape[-1]), texture.shape[1]
     terms = [
-        flat.at[row * width + col].get(mode="promise_in_bounds", wrap_negative_indices=False)
-        * (down * across)[..., None]
+        _gather(texture, row * texture.shape[1] + col) * (down * across)[..., None]
         for (row, down), (col, across) in itertools.product(rows, cols)
     ]
     return sum(terms[1:], terms[0])
@@ -137,14 +143,41 @@ def project(
 
     rows = [(i, jnp.where(w > 0, weight, 0)) for i, weight in taps(v, matrix[1], texture.shape[0])]
     cols = taps(u, matrix[0], texture.shape[1])
-    # A channel at a time, a CPU gathers and scatters two to three times as fast.
-    planes = jnp.moveaxis(_pyramid(_pyramid(texture, 0), 1), -1, 0)[..., None]
-    color = jax.lax.map(lambda plane: _pixel_means(_blend(plane, rows, cols)[..., 0]), planes)
+    pyramid = _pyramid(_pyramid(texture, 0), 1)
+    color = jax.lax.platform_dependent(
+        cpu=partial(_filter_by_channel, pyramid, rows, cols),
+        default=partial(_filter_by_rows, pyramid, rows, cols),
+    )
     coverage = jnp.multiply(sum(t[1] for t in rows), sum(t[1] for t in cols))
-    return jnp.moveaxis(color, 0, -1), _pixel_means(coverage)[..., None]
+    return color, _pixel_means(coverage)[..., None]
 
 
-def _pixel_means(samples: Float[Array, "s s h w"]) -> Float[Array, "h w"]:
+def _filter_by_channel(pyramid: Array, rows: _Taps, cols: _Taps) -> Float[Array, "h w c"]:
+    """A channel at a time, a CPU gathers and scatters two to three times as fast."""
+    planes = jnp.moveaxis(pyramid, -1, 0)[..., None]
+    color = jax.lax.map(lambda plane: _pixel_means(_blend(plane, rows, cols)[..., 0]), planes)
+    return jnp.moveaxis(color, 0, -1)
+
+
+def _filter_by_rows(pyramid: Array, rows: _Taps, cols: _Taps) -> Float[Array, "h w c"]:
+    """An accelerator pays for each index, so each sample gathers all its texels as one row.
+
+    The taps that have weight are neighbours, and a table holds every texel's neighbourhood.
+    Where that table would far outgrow the samples, each tap gathers a whole texel instead.
+    """
+    height, width, channels = pyramid.shape
+    corners = rows[0][0] * width + cols[0][0]
+    if height * width > _TEXELS_PER_SAMPLE * corners.size:
+        return _pixel_means(_blend(pyramid, rows, cols))
+    padded = jnp.pad(pyramid, [(0, len(rows) - 1), (0, len(cols) - 1), (0, 0)])
+    shifts = list(np.ndindex(len(rows), len(cols)))
+    table = jnp.concatenate([padded[i : i + height, j : j + width] for i, j in shifts], -1)
+    texels = _gather(table, corners).reshape(*corners.shape, len(shifts), channels)
+    weights = jnp.stack([rows[i][1] * cols[j][1] for i, j in shifts], -1)
+    return _pixel_means((texels * weights[..., None]).sum(-2))
+
+
+def _pixel_means(samples: Float[Array, "s s h w *c"]) -> Float[Array, "h w *c"]:
     """Plain sums, which fuse with the samples' computation as a reduction does not."""
     each = [samples[index] for index in np.ndindex(samples.shape[:2])]
     return sum(each[1:], each[0]) / len(each)
