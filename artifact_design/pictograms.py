@@ -17,7 +17,7 @@ from artifact_design.standard import Standard
 from artifact_design.synthesis import Synthesizer
 from artifact_design.together import Fit, fit_in_memory, group_size, train_together
 from artifact_design.training import TrainConfig, Trainer
-from patch3d.core.batching import Memo, no_memo
+from patch3d.core.batching import Arrays, Memo, even_batch_size, no_memo
 from patch3d.core.settings import Settings, setting
 
 
@@ -112,28 +112,54 @@ def judge_by_training(
     training = config.training(training)
     keys = [jax.random.fold_in(key, seed) for seed in range(config.pictogram_seeds)]
 
-    def accuracies(name: str, trainers: Sequence[Trainer]) -> dict[str, np.ndarray]:
-        rows = []
-        for trainer, state in zip(trainers, train_together(name, trainers, fit), strict=True):
-            correct, labels = map(np.asarray, trainer.validate(state.classifier))
-            rows.append(np.bincount(labels, correct) / np.bincount(labels))
-        return {"by_class": np.array(rows)}
+    most_together = None
 
     def judge(name: str, standards: Sequence[Standard]) -> np.ndarray:
+        nonlocal most_together
         sources = [Synthesizer.create(s, scenes) for s in standards]
         names = standards[0].class_names
         trainers = [
             Trainer.create(k, s, names, training) for s, k in itertools.product(sources, keys)
         ]
+        most_together = most_together or group_size(trainers[0])
+        size = even_batch_size(len(trainers), most_together)
         jobs = {}
-        for start in range(0, len(trainers), group_size()):
-            part, some = f"pictograms_{name}_{start}", trainers[start : start + group_size()]
-            jobs[part] = partial(memo, part, partial(accuracies, part, some))
+        for start in range(0, len(trainers), size):
+            group = range(len(trainers))[start : start + size]
+            jobs[_group_name(name, group)] = partial(_accuracies, name, trainers, group, fit, memo)
         prepare(jobs)
-        found = [job()["by_class"] for job in jobs.values()]
-        return np.concatenate(found).reshape(len(standards), len(keys), -1).mean(1)
+        by_model = np.concatenate([job() for job in jobs.values()])
+        return by_model.reshape(len(standards), len(keys), -1).mean(1)
 
     return judge
+
+
+def _group_name(name: str, group: range) -> str:
+    """It names the models, so that groups of other sizes never share a checkpoint."""
+    first = f"pictograms_{name}_{group[0]}"
+    return first if len(group) == 1 else f"{first}_to_{group[-1]}"
+
+
+def _accuracies(
+    name: str, trainers: Sequence[Trainer], group: range, fit: Fit, memo: Memo
+) -> Float[np.ndarray, "models classes"]:
+    """The robust accuracy by class of the models in `group`, of which the missing are trained.
+
+    Each model's result is kept alone, so a run can go on with groups of another size.
+    """
+    by_class: dict[int, np.ndarray] = {}
+
+    def result(index: int) -> Arrays:
+        if index not in by_class:
+            missing = range(index, group.stop)
+            states = train_together(_group_name(name, missing), trainers[index : group.stop], fit)
+            for model, state in zip(missing, states, strict=True):
+                correct, labels = map(np.asarray, trainers[model].validate(state.classifier))
+                by_class[model] = np.bincount(labels, correct) / np.bincount(labels)
+        return {"by_class": by_class[index][None]}
+
+    kept = [memo(_group_name(name, range(i, i + 1)), partial(result, i)) for i in group]
+    return np.array([arrays["by_class"][0] for arrays in kept])
 
 
 @dataclasses.dataclass(frozen=True)

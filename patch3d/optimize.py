@@ -15,6 +15,7 @@ from patch3d.core import plots
 from patch3d.core.batching import (
     blocks,
     default_batch_size,
+    device_memory,
     overlapped,
 )
 from patch3d.core.classifier import Classifier
@@ -31,10 +32,17 @@ from patch3d.printing import parse_palette
 from patch3d.render import Rig
 
 _MAX_STATE_BYTES = 8 * 2**30
+_STATE_SHARE = 1 / 8  # Of a device's memory. A step holds copies of the state, and activations.
 _STREAMED = 8  # Batches of streamed photos in a call, whose fixed cost they share.
 _BYTES_PER_TEXEL = 12 * 7  # Its colour, and two moments at each of three levels.
 
 Classifiers = Classifier | Sequence[Classifier]
+
+
+def most_patches(resolution: int) -> int:
+    """How many patches of so many texels on a side the device can train at once."""
+    room = min(_MAX_STATE_BYTES, _STATE_SHARE * device_memory())
+    return max(int(room // (resolution**2 * _BYTES_PER_TEXEL)), 1)
 
 
 class Surfaces(NamedTuple):

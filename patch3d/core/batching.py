@@ -21,6 +21,10 @@ Arrays = dict[str, np.ndarray]
 Memo = Callable[[str, Callable[[], Arrays]], Arrays]
 """Given a name and a computation, returns its result, perhaps from an earlier process."""
 
+_MOST_CPU_BATCHES = 16  # In one batch of an accelerator.
+# Of its memory, for each of them: twice what ViT-B's gradient takes for 8 images of 224 pixels.
+_BYTES_PER_CPU_BATCH = 3 * 2**29
+
 
 def no_memo(name: str, compute: Callable[[], Arrays]) -> Arrays:
     return compute()
@@ -30,11 +34,23 @@ def no_progress(done: int) -> None:
     """The `Progress` that shows nothing."""
 
 
+def device_memory() -> float:
+    """The bytes that JAX may use on this host's smallest device; infinite if none has a limit."""
+    statistics = [device.memory_stats() or {} for device in jax.local_devices()]
+    return min(each.get("bytes_limit", math.inf) for each in statistics)
+
+
 def default_batch_size(shape: tuple[int, ...]) -> int:
-    """A batch of images of this height and width: cache-sized on a CPU, large elsewhere."""
+    """A batch of images of this height and width: cache-sized on a CPU, large elsewhere.
+
+    On an accelerator it is halved until it suits the card's memory.
+    """
     fitting = 2**17 // math.prod(shape)
     size = min(max(2 ** fitting.bit_length(), 8), 64)
-    return size if jax.default_backend() == "cpu" else 16 * size
+    if jax.default_backend() == "cpu":
+        return size
+    multiple = np.clip(device_memory() / _BYTES_PER_CPU_BATCH, 1, _MOST_CPU_BATCHES)
+    return size * 2 ** int(math.log2(multiple))
 
 
 def even_batch_size(count: int, limit: int) -> int:

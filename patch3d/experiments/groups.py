@@ -14,7 +14,7 @@ from patch3d.core.files import write_bytes
 from patch3d.core.images import encode_png
 from patch3d.experiments.photo_run import PhotoExperiment
 from patch3d.geometry import Camera
-from patch3d.optimize import PatchTrainer
+from patch3d.optimize import PatchTrainer, most_patches
 from patch3d.patch_config import PatchConfig
 from patch3d.patch_file import load_patch
 from patch3d.poses import PoseRange
@@ -45,7 +45,12 @@ def train_groups(
     images: Any = None,
 ) -> None:
     """Writes `patch_path` for every named range and target that does not have one yet."""
-    groups = list(itertools.product(_parts(list(ranges), _RANGES), _parts(targets, _TARGETS)))
+    # On a small device the targets split first, and the ranges only once each target is alone.
+    # So the number of groups, which is in their checkpoints' names, tells how they were split.
+    most = most_patches(config.resolution)
+    range_parts = _parts(list(ranges), min(_RANGES, most))
+    most_targets = most // len(range_parts[0]) if most >= _RANGES else 1
+    groups = list(itertools.product(range_parts, _parts(targets, min(_TARGETS, most_targets))))
 
     def train(name: str, names: Sequence[str], some: Sequence[int]) -> None:
         files = [patch_path(experiment.run.folder, n, target) for n in names for target in some]
