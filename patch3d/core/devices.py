@@ -17,8 +17,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from patch3d.core.errors import InputError
+from patch3d.core.host_calls import EXAMPLES_AXIS, raise_together
 
-_AXIS = "examples"
 _MAX_CPU_DEVICES = 4  # Each holds its own copy of the weights.
 # Else XLA aborts when a CPU device has waited a minute for another, as after Ctrl-Z.
 _PATIENCE = " ".join(
@@ -70,13 +70,17 @@ def device_count() -> int:
 
 
 def _sharding(*axes: str | None) -> NamedSharding:
-    mesh = Mesh(np.array(jax.devices()), (_AXIS,), axis_types=(AxisType.Auto,))
+    mesh = Mesh(np.array(jax.devices()), (EXAMPLES_AXIS,), axis_types=(AxisType.Auto,))
     return NamedSharding(mesh, PartitionSpec(*axes))
 
 
 def split(tree: Any) -> Any:
     """Within `jit`: lets the compiler split what follows along the leading axis."""
-    return tree if device_count() == 1 else jax.lax.with_sharding_constraint(tree, _sharding(_AXIS))
+    return (
+        tree
+        if device_count() == 1
+        else jax.lax.with_sharding_constraint(tree, _sharding(EXAMPLES_AXIS))
+    )
 
 
 def whole(tree: Any) -> Any:
@@ -101,9 +105,10 @@ def filled(tree: Any, multiple: int, axis: int = 0) -> Any:
 
 def on_each_device(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
     """Gives each device a part of `tree`'s examples, and joins their results end to end."""
-    sharding = _sharding(*[None] * axis, _AXIS)
+    sharding = _sharding(*[None] * axis, EXAMPLES_AXIS)
     specs = {"mesh": sharding.mesh, "in_specs": sharding.spec, "out_specs": sharding.spec}
-    return jax.shard_map(function, **specs, check_vma=False)(filled(tree, device_count(), axis))  # type: ignore[call-overload]
+    each = jax.shard_map(lambda part: raise_together(function(part)), **specs, check_vma=False)  # type: ignore[call-overload]
+    return each(filled(tree, device_count(), axis))
 
 
 def in_parts(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
