@@ -1,21 +1,37 @@
 """What a model's weights do not say: its classes and its preprocessing."""
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 from patch3d.core.classifier import CROP_MODES, INTERPOLATIONS, Preprocessing
 from patch3d.core.errors import InputError
-from patch3d.core.files import read_json, read_text
+from patch3d.core.files import read_text
 from patch3d.core.settings import Numbers, Settings, option, setting
 
 DEFAULT_MODEL = "timm/resnet50.tv_in1k"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+Images = TypeVar("Images", Array, np.ndarray)
+
+# What holds where nothing else is said: the model sees a square photo whole.
+_NEUTRAL = {"crop_fraction": 1.0, "interpolation": "bilinear", "crop_mode": "center", "channels": 3}
+_ASSUMPTIONS = {
+    "imagenet": {
+        "input_size": 224,
+        "crop_fraction": 0.875,
+        "mean": IMAGENET_MEAN,
+        "std": IMAGENET_STD,
+    }
+}
+_assumed: contextvars.ContextVar[str | None] = contextvars.ContextVar("assumed", default=None)
 
 
 def _option(help: str, *limits: float, **rule: Any) -> Any:
@@ -24,7 +40,7 @@ def _option(help: str, *limits: float, **rule: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Description(Settings):
-    """Whatever is left out comes from the model's `config.json`, or is torchvision's."""
+    """What the user says of a model. It overrides what the model's own files say."""
 
     class_names: str | None = _option("A text file with a class's name on each line.", path=True)
     input_size: Numbers | None = _option("The model's input: a side, or height,width.", 1, 4096)
@@ -33,14 +49,13 @@ class Description(Settings):
     crop_mode: str | None = _option("Whether photos keep their proportions.", choices=CROP_MODES)
     mean: Numbers | None = _option("Subtracted from RGB in [0, 1]: one number or three.", -1, 1)
     std: Numbers | None = _option("What that is divided by; 1/255 feeds 0 to 255.", 1e-6, 10)
-
-    @staticmethod
-    def from_keywords(keywords: dict[str, Any]) -> tuple["Description", Sequence[str] | None]:
-        """In Python, `class_names` may be the names themselves, which are then returned apart."""
-        names = keywords.get("class_names")
-        if names is None or isinstance(names, str | Path):
-            return Description().updated(keywords), None
-        return Description().updated(keywords | {"class_names": None}), list(map(str, names))
+    channels: int | None = _option("3 for a model of RGB images, or 1 for one of grey.", 1, 3)
+    assume: str | None = _option(
+        "Whose size, crop, mean and std apply where neither flags nor files give them.",
+        choices=tuple(_ASSUMPTIONS),
+    )
+    logits_output: str | None = _option("Which of several outputs: a name, or a position from 0.")
+    weights_key: str | None = _option("Which of a checkpoint's several sets of weights.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,34 +82,52 @@ class ModelSettings(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """A model's classes and what it expects of an image. The defaults are torchvision's."""
+    """A model's classes and what it expects of an image.
+
+    Attributes:
+        class_names: Empty until they, or their number, are known.
+        preprocessing: How a photo becomes an image of the model's size.
+        mean, std: One number, or one for each channel.
+        bgr: The model takes its channels in reverse. No built-in architecture does.
+        choices: Which output or weights were taken, where there are several, as `name=value`.
+    """
 
     class_names: tuple[str, ...]
     preprocessing: Preprocessing = Preprocessing()
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    bgr: bool = dataclasses.field(default=False, repr=False)
+    choices: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
-    def normalize(self, images: Array) -> Array:
-        return (images - jnp.array(self.mean, images.dtype)) / jnp.array(self.std, images.dtype)
+    def normalize(self, images: Images) -> Images:
+        scaled = (images - np.array(self.mean, images.dtype)) / np.array(self.std, images.dtype)
+        return scaled[..., ::-1] if self.bgr else scaled
 
-    def described(self, given: Description, names: Sequence[str] | None = None) -> "Inputs":
-        """With what the user says in place of what was found."""
-        names = _read_names(Path(given.class_names)) if given.class_names else names
-        if names is not None and self.class_names and len(names) != len(self.class_names):
+    def with_classes(self, count: int) -> "Inputs":
+        """For a model that has turned out to have this many classes."""
+        if self.class_names and len(self.class_names) != count:
             raise InputError(
-                f"got {len(names)} class names, and the model has {len(self.class_names)} classes; "
+                f"got {len(self.class_names)} class names, and the model has {count} classes; "
                 "give one for each, in the order of its outputs"
             )
-        how, sides = self.preprocessing, given.input_size or self.preprocessing.size
-        how = Preprocessing(
-            (int(sides[0]), int(sides[-1])),
-            given.crop_fraction or how.crop_fraction,
-            given.interpolation or how.interpolation,
-            given.crop_mode or how.crop_mode,
+        return dataclasses.replace(self, class_names=self.class_names or default_names(count))
+
+    def with_channels(self, channels: int) -> "Inputs":
+        """For a model that has turned out to take this many channels."""
+        preprocessing = dataclasses.replace(self.preprocessing, channels=channels)
+        if channels == 3:
+            return dataclasses.replace(self, preprocessing=preprocessing)
+        if len(set(self.mean)) > 1 or len(set(self.std)) > 1:
+            raise InputError(
+                f"the model takes one channel, and mean {self.mean} and std {self.std} are for "
+                "three; give one number for each, as in --mean=0 --std=1"
+            )
+        return dataclasses.replace(
+            self, preprocessing=preprocessing, mean=self.mean[:1], std=self.std[:1]
         )
-        return Inputs(
-            tuple(names or self.class_names), how, given.mean or self.mean, given.std or self.std
-        )
+
+    def with_choice(self, name: str, value: str) -> "Inputs":
+        return dataclasses.replace(self, choices=(*self.choices, f"{name}={value}"))
 
     def config(self, architecture: str) -> dict[str, Any]:
         """As timm's `config.json`."""
@@ -103,7 +136,7 @@ class Inputs:
             "num_classes": len(self.class_names),
             "label_names": self.class_names,
             "pretrained_cfg": {
-                "input_size": [3, *self.preprocessing.size],
+                "input_size": [self.preprocessing.channels, *self.preprocessing.size],
                 "crop_pct": self.preprocessing.crop_fraction,
                 "interpolation": self.preprocessing.interpolation,
                 "crop_mode": self.preprocessing.crop_mode,
@@ -111,6 +144,87 @@ class Inputs:
                 "std": self.std,
             },
         }
+
+
+@dataclasses.dataclass(frozen=True)
+class Stated:
+    """What a model, or the files beside it, say.
+
+    Attributes:
+        values: Some of `Description`'s fields, unchecked, as the user may override them.
+        class_names: Empty if it gives none.
+        bgr: As in `Inputs`.
+    """
+
+    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    class_names: tuple[str, ...] = ()
+    bgr: bool = False
+
+    def updated(self, **values: Any) -> "Stated":
+        return dataclasses.replace(self, values={**self.values, **values})
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """A `Description`, with the class names that it points to."""
+
+    description: Description
+    class_names: tuple[str, ...]
+
+    @staticmethod
+    def from_keywords(keywords: Mapping[str, Any]) -> "Given":
+        """In Python, `class_names` may be the names themselves, and `logits_output` an integer."""
+        values = dict(keywords)
+        names: Sequence[Any] | str | Path | None = values.pop("class_names", None)
+        if isinstance(names, str | Path):
+            names = _read_names(Path(names))
+        if isinstance(values.get("logits_output"), int):
+            values["logits_output"] = str(values["logits_output"])
+        values["assume"] = values.get("assume") or _assumed.get()
+        class_names = () if names is None else tuple(map(str, names))
+        return Given(Description().updated(values), class_names)
+
+    def refuse(self, name: str, reason: str) -> None:
+        """Raises an error if the user gave this field, which would have no effect."""
+        if (value := getattr(self.description, name)) is not None:
+            raise InputError(f"{name} is {value!r}, but {reason}; leave it out")
+
+    def inputs(self, model: str, stated: Stated) -> Inputs:
+        """Joins what the user and the model say. A guess would give a wrong figure silently."""
+        assumed = _ASSUMPTIONS.get(self.description.assume or "", {})
+        given = {name: v for name, v in self.description.values().items() if v is not None}
+        try:
+            joined = Description().updated({**_NEUTRAL, **assumed, **stated.values, **given})
+        except (TypeError, ValueError) as error:
+            raise InputError(f"in the configuration of {model}, {error}") from None
+        missing = ["mean and std"] if joined.mean is None else []
+        missing += ["input_size"] if joined.input_size is None else []
+        if missing:
+            raise InputError(
+                f"{model} does not say what input it expects; give {', and '.join(missing)}. "
+                "For example, --mean=0 --std=1 --input_size=32 feeds whole photos in [0, 1], and "
+                "--assume=imagenet stands for ImageNet's mean and std, 224 pixels and a 0.875 crop"
+            )
+        values = joined.values()
+        preprocessing = Preprocessing(
+            size=(int(values["input_size"][0]), int(values["input_size"][-1])),
+            crop_fraction=values["crop_fraction"],
+            interpolation=values["interpolation"],
+            crop_mode=values["crop_mode"],
+        )
+        class_names = self.class_names or stated.class_names
+        inputs = Inputs(class_names, preprocessing, values["mean"], values["std"], stated.bgr)
+        return inputs.with_channels(values["channels"])
+
+
+@contextlib.contextmanager
+def assuming(assumption: str | None) -> Iterator[None]:
+    """Applies `--assume` to the models that a user's function loads or wraps meanwhile."""
+    token = _assumed.set(assumption)
+    try:
+        yield
+    finally:
+        _assumed.reset(token)
 
 
 def default_names(count: int) -> tuple[str, ...]:
@@ -126,38 +240,3 @@ def _read_names(file: Path) -> list[str]:
     if "" in names or not names:
         raise InputError(f"{file} has an empty line; give one class's name on every line")
     return names
-
-
-def read_config(file: Path) -> tuple[dict[str, Any], Inputs]:
-    """A `config.json` in timm's format, and what it says of the inputs."""
-    config = read_json(file)
-    try:
-        str(config["architecture"])
-        return config, from_timm(
-            config["pretrained_cfg"], config["num_classes"], config.get("label_names")
-        )
-    except KeyError as error:
-        raise InputError(f"{file} has no {error}; it must be in timm's format") from None
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{file}: {error}") from None
-
-
-def from_timm(inputs: dict[str, Any], classes: int, names: Sequence[Any] | None = None) -> Inputs:
-    _, height, width = inputs["input_size"]
-    how = Preprocessing(
-        (height, width),
-        inputs["crop_pct"],
-        inputs["interpolation"],
-        inputs.get("crop_mode", "center"),
-    )
-    mean, std = (tuple(map(float, inputs[key])) for key in ("mean", "std"))
-    return Inputs(tuple(map(str, names or default_names(classes))), how, mean, std)
-
-
-def require_normalization(given: Description, what: str) -> None:
-    """A guess would give a wrong result without a word."""
-    if given.mean is None:
-        raise InputError(
-            f"{what} does not say how its input is normalised; give mean and std. ImageNet's are "
-            "--mean=0.485,0.456,0.406 --std=0.229,0.224,0.225, and --mean=0 --std=1 feeds [0, 1]"
-        )

@@ -1,6 +1,7 @@
 """Flax Linen and NNX modules as classifiers."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,8 +10,19 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from patch3d.core.classifier import Classifier
-from patch3d.core.errors import InputError
-from patch3d.models.description import Description, Inputs, default_names
+from patch3d.core.errors import InputError, one_line
+from patch3d.models.description import Given, Inputs, Stated
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FlaxModel:
+    """A function from a module's variables and images in [0, 1] to logits."""
+
+    apply: Callable[[Any, Array], Array]
+    inputs: Inputs
+
+    def __call__(self, variables: Any, images: Array) -> Array:
+        return self.apply(variables, self.inputs.normalize(images))
 
 
 def from_flax(
@@ -32,8 +44,11 @@ def from_flax(
     """
     from flax import errors, linen  # Keeps Flax out of `import patch3d`.
 
-    given, names = Description.from_keywords({"input_size": input_size, **description})
-    inputs, keywords = Inputs((), mean=(0.0,), std=(1.0,)).described(given, names), call or {}
+    given = Given.from_keywords({"input_size": input_size, **description})
+    given.refuse("logits_output", "a Flax module must return its logits alone")
+    given.refuse("weights_key", "a Flax module is not a checkpoint")
+    inputs = given.inputs("the module", Stated({"mean": 0, "std": 1}))
+    keywords = call or {}
     if isinstance(module, linen.Module) == (variables is None):
         raise InputError("give an NNX module alone, or a Linen module and its variables")
     graph = None
@@ -45,19 +60,28 @@ def from_flax(
         graph, state = nnx.split(module)
         variables = jax.tree.map(lambda leaf: leaf, state)  # Later training must not reach it.
 
-    def forward(variables: Any, images: Array) -> Array:
+    def apply(variables: Any, normalized: Array) -> Array:
         if graph is None:
-            return module.apply(variables, inputs.normalize(images), **keywords)
-        return nnx.merge(graph, variables, copy=True)(inputs.normalize(images), **keywords)
+            return module.apply(variables, normalized, **keywords)
+        return nnx.merge(graph, variables, copy=True)(normalized, **keywords)
 
-    try:
-        logits = jax.eval_shape(forward, variables, jnp.zeros((2, *inputs.preprocessing.size, 3)))
-    except (errors.FlaxError, TypeError) as error:
+    failures = []
+    for channels in [given.description.channels] if given.description.channels else [3, 1]:
+        images = jnp.zeros((2, *inputs.preprocessing.size, channels))
+        try:
+            logits = jax.eval_shape(apply, variables, images)
+            break
+        except (errors.FlaxError, AssertionError, TypeError, ValueError) as error:
+            failures.append(error)
+    else:
         raise InputError(
-            f"the module fails in inference ({error}); check input_size, and give any keywords "
-            'that it needs, as in call={"train": False}'
-        ) from error
-    classes = inputs.class_names or default_names(logits.shape[-1])
+            f"the module fails in inference ({one_line(failures[0])}); check input_size, and give "
+            'any keywords that it needs, as in call={"train": False}'
+        ) from failures[0]
+    if not isinstance(logits, jax.ShapeDtypeStruct):
+        raise InputError(f"the module returns a {type(logits).__name__}; return its logits alone")
+    inputs = inputs.with_channels(channels).with_classes(logits.shape[-1])
+    forward = Partial(FlaxModel(apply, inputs), variables)
     return Classifier.from_function(
-        Partial(forward, variables), logits.shape[-1], classes, inputs.preprocessing
+        forward, logits.shape[-1], inputs.class_names, inputs.preprocessing
     )

@@ -1,91 +1,134 @@
 """From whatever names a model to a classifier."""
 
+import dataclasses
 import importlib
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
 from patch3d.core.classifier import Classifier
-from patch3d.core.errors import InputError
+from patch3d.core.errors import InputError, one_line
 from patch3d.core.files import read_json
 from patch3d.core.settings import CODE
-from patch3d.models import onnx_models, torch_models
+from patch3d.models import hub, onnx_models, timm_models, torch_models, transformers_models
 from patch3d.models.architectures import ARCHITECTURES
 from patch3d.models.description import (
     DEFAULT_MODEL,
     Description,
-    Inputs,
+    Given,
+    Stated,
+    assuming,
     default_names,
-    read_config,
 )
 from patch3d.models.network import ModelSpec, Network
-from patch3d.models.weights import (
-    CONFIG,
-    PICKLED,
-    WEIGHTS,
-    read_tensors,
-    recognize,
-    to_variables,
-    with_torchvision_names,
-)
+from patch3d.models.tensor_files import PICKLED, Tensors, read_tensors
+from patch3d.models.weights import CONFIG, WEIGHTS, recognize, to_variables, with_torchvision_names
 
-_TIMM_DEFAULTS = {"in_chans": 3, "global_pool": "avg"}
-_TIMM_NAMES = {"mobilenetv2_100": "mobilenet_v2"}
+_FILES_IN_FOLDER = (WEIGHTS, hub.PICKLED_WEIGHTS, "model.onnx")
 
 
 def load_classifier(source: str | Path = DEFAULT_MODEL, **description: Any) -> Classifier:
     """Loads a model with its preprocessing and class names.
 
     Args:
-        source: A name on huggingface.co; a safetensors, PyTorch or ONNX file; a folder that
-            holds `model.safetensors`; a run directory; or `python:module:function`, for a
-            function that returns a PyTorch module or a `Classifier`.
+        source: A timm or transformers name on huggingface.co, perhaps with `@revision`; a
+            safetensors, PyTorch or ONNX file; a folder that holds `model.safetensors`; a run
+            directory; or `python:module:function`, for a function that returns a PyTorch module
+            or a `Classifier`.
         description: `Description`'s fields, which override a `config.json` beside the
             weights. `class_names` may also be a list.
     """
-    given, names = Description.from_keywords(description)
+    given = Given.from_keywords(description)
     if isinstance(source, str) and source.startswith(CODE):
         return _from_code(source, description)
     file = locate_model(source)
-    beside = file.with_name(CONFIG)
-    config, inputs = read_config(beside) if beside.exists() else ({}, None)
+    config = _read_config(file.with_name(CONFIG))
     if file.suffix.lower() == ".onnx":
-        return onnx_models.load_onnx(file, inputs, given, names)
-    tensors, architecture = read_tensors(file), str(config.get("architecture"))
-    architecture = _TIMM_NAMES.get(architecture, architecture)
-    arguments = {**config.get("model_args", {}), "global_pool": config.get("global_pool", "avg")}
-    is_plain = all(
-        _TIMM_DEFAULTS.get(name) == value or name.startswith(("num_classes", "drop_"))
-        for name, value in arguments.items()
+        return onnx_models.load_onnx(file, given, _stated(file, config, {}, given)).classifier()
+    return _from_weights(file, config, given)
+
+
+def _read_config(file: Path) -> dict[str, Any]:
+    """The config of timm or of transformers, or an empty one if there is no such file."""
+    if not file.exists():
+        return {}
+    config = read_json(file)
+    kind = (
+        config.get("architecture", config.get("model_type")) if isinstance(config, dict) else None
     )
-    if inputs and not (architecture in ARCHITECTURES and is_plain):
-        return torch_models.load_timm(config, tensors, inputs.described(given, names), file)
-    tensors = with_torchvision_names(tensors)
-    if inputs is None:
-        if (found := recognize(tensors)) is None:
-            raise InputError(
-                f"{file} holds none of {', '.join(ARCHITECTURES)}; put timm's {CONFIG} beside it, "
-                f"or build the module yourself and give {CODE}module:function"
-            )
-        architecture, inputs = found[0], Inputs(default_names(found[1]))
-    spec = ModelSpec(architecture, inputs.described(given, names))
-    return Network.from_variables(spec, to_variables(tensors, spec, file))
+    if not isinstance(kind, str):
+        raise InputError(
+            f"{file} has neither timm's 'architecture' nor transformers' 'model_type'; "
+            "correct it, or move it away from the weights"
+        )
+    return config
+
+
+def _stated(file: Path, config: dict[str, Any], tensors: Tensors, given: Given) -> Stated:
+    if "architecture" in config:
+        return timm_models.stated_by_config(config, file.with_name(CONFIG), tensors)
+    if "model_type" in config:
+        return transformers_models.stated_by_config(config, file.with_name(CONFIG), given)
+    return Stated()
+
+
+def _from_weights(file: Path, config: dict[str, Any], given: Given) -> Classifier:
+    """On the fast path if the architecture is built in, and otherwise in PyTorch."""
+    tensors, weights_key = read_tensors(file, given.description.weights_key)
+    stated = _stated(file, config, tensors, given)
+    if not config:
+        config, stated = _recognized(file, tensors)
+    library = timm_models if "architecture" in config else transformers_models
+    architecture = library.built_in_architecture(config)
+    choices = (f"weights_key={weights_key}",) if weights_key else ()
+    if architecture is None or stated.values["channels"] != 3 or stated.bgr:
+        if library is timm_models:
+            module = timm_models.build(config, tensors, stated, file)
+        else:
+            module = transformers_models.build(config, tensors, file)
+        module = torch_models.on_jax_device(module)
+        model = torch_models.hosted_module(module, str(file), given, stated)
+        model.inputs = dataclasses.replace(model.inputs, choices=model.inputs.choices + choices)
+        return model.classifier()
+    given.refuse("logits_output", f"{architecture} has one output")
+    if given.description.channels == 1:
+        given.refuse("channels", f"{file} is a model of three channels")
+    inputs = given.inputs(str(file), stated).with_classes(len(stated.class_names) or 2)
+    spec = ModelSpec(architecture, dataclasses.replace(inputs, choices=choices))
+    if library is transformers_models:
+        tensors = transformers_models.with_torchvision_names(tensors)
+    return Network.from_variables(spec, to_variables(with_torchvision_names(tensors), spec, file))
+
+
+def _recognized(file: Path, tensors: Tensors) -> tuple[dict[str, Any], Stated]:
+    """The config that bare weights suggest. They say nothing of their preprocessing."""
+    recognized = recognize(with_torchvision_names(tensors))
+    if recognized is None:
+        raise InputError(
+            f"{file} holds none of {', '.join(ARCHITECTURES)}; put the {CONFIG} of timm or "
+            f"transformers beside it, or build the module yourself and give {CODE}module:function"
+        )
+    architecture, classes = recognized
+    is_grey = "conv1.weight" in tensors and tensors["conv1.weight"].shape[1:2] == (1,)
+    stated = Stated({"channels": 1 if is_grey else 3}, default_names(classes))
+    return {"architecture": architecture}, stated
 
 
 def _from_code(source: str, description: dict[str, Any]) -> Classifier:
     module, _, function = source.removeprefix(CODE).partition(":")
-    sys.path.insert(0, os.getcwd())  # As `python -m` has it.
+    folder = os.getcwd()
+    sys.path.insert(0, folder)  # As `python -m` has it.
     try:
-        model = getattr(importlib.import_module(module.removesuffix(".py")), function)()
+        with assuming(description.get("assume")):
+            model = getattr(importlib.import_module(module.removesuffix(".py")), function)()
     except Exception as error:  # The user's code may raise anything.
-        raise InputError(f"{source} failed: {type(error).__name__}: {error}") from error
+        raise InputError(f"{source} failed: {one_line(error)}") from error
     finally:
-        sys.path.remove(os.getcwd())
+        sys.path.remove(folder)
     if not isinstance(model, Classifier):
         return torch_models.from_torch(model, **description)
-    if any(value is not None for value in description.values()):
+    if any(value is not None for name, value in description.items() if name != "assume"):
         raise InputError(
             f"{source} returns a Classifier, which has its own preprocessing; give none"
         )
@@ -98,16 +141,17 @@ def locate_model(source: str | Path) -> Path:
     if (path / "run.json").is_file():
         return _locate_in_run(path)
     if path.is_dir():
-        path /= WEIGHTS
+        files = [path / name for name in _FILES_IN_FOLDER]
+        path = next(filter(Path.is_file, files), files[0])
     if path.is_file():
         return path
-    is_hub_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)
+    is_hub_name = isinstance(source, str) and hub.is_hub_name(source)
     if not is_hub_name or path.suffix in (".safetensors", ".onnx", *PICKLED):
         raise InputError(
             f"model {str(path)!r} does not exist; give a weights file, a run directory "
             f"or a name on huggingface.co such as {DEFAULT_MODEL}"
         )
-    return _download(str(source))
+    return hub.download(str(source))
 
 
 def _locate_in_run(folder: Path) -> Path:
@@ -125,17 +169,3 @@ def _locate_in_run(folder: Path) -> Path:
     if settings["model"].startswith(CODE) or any(map(settings.get, Description().declared())):
         raise InputError(f"the run in {folder} described its model by flags; give those instead")
     return locate_model(settings["model"])
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub  # Slow to import, and most calls never need it.
-
-    try:
-        huggingface_hub.hf_hub_download(name, CONFIG)
-        return Path(huggingface_hub.hf_hub_download(name, WEIGHTS))
-    except Exception as error:  # The hub client raises its HTTP library's errors as they are.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise InputError(
-            f"model {name!r} is not a local path, and downloading it from huggingface.co failed "
-            f"({cause}); check the name and the connection, or give a local safetensors file"
-        ) from None

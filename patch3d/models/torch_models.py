@@ -1,101 +1,146 @@
 """Any PyTorch module as a classifier. PyTorch itself computes its logits and gradients."""
 
-import copy
-from pathlib import Path
+import dataclasses
+import hashlib
+import logging
+import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from patch3d.core.classifier import Classifier, digest
-from patch3d.core.errors import InputError
+from patch3d.core.classifier import Classifier
+from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
-from patch3d.models.description import (
-    Description,
-    Inputs,
-    from_timm,
-    require_normalization,
-)
-from patch3d.models.hosted import hosted_classifier
-from patch3d.models.weights import Tensors
+from patch3d.models import timm_models, transformers_models
+from patch3d.models.description import Given, Inputs, Stated
+from patch3d.models.hosted import HostedModel, agree, on_worker, trial_images
+from patch3d.models.outputs import choose_output
 
-_TOLERANCE = 1e-3  # On the relative L2 error.
+_TRIAL_BATCH_SIZES = (2, 1, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
+_MAX_TRIAL_PIXELS = 2**21  # Keeps the search for a module's one batch size short.
 
 
 def from_torch(module: Any, **description: Any) -> Classifier:
     """Wraps a copy, in inference mode, of a module from normalised NCHW images to logits.
 
-    `description` is as for `load_classifier`. A timm model brings its own; any other
-    needs `mean` and `std`. Logits and input gradients are checked against PyTorch's.
+    The copy runs in float32, on the device that the module is on. `description` is as for
+    `load_classifier`. A timm or transformers model brings its own; any other needs `mean`, `std`
+    and `input_size`.
     """
-    given, names = Description.from_keywords(description)
+    given = Given.from_keywords(description)
+    given.refuse("weights_key", "a module is not a checkpoint")
     if not isinstance(module, optional("torch", "torch", "a PyTorch model").nn.Module):
         raise InputError(f"got a {type(module).__name__}; give a torch.nn.Module")
+    from patch3d.models.torch_runner import copied
+
     if hasattr(module, "pretrained_cfg"):
-        inputs = from_timm(module.pretrained_cfg, module.num_classes)
+        stated = timm_models.stated_by_module(module)
+    elif hasattr(getattr(module, "config", None), "id2label"):
+        stated = transformers_models.stated_by_module(module, given)
     else:
-        require_normalization(given, "a PyTorch module")
-        inputs = Inputs(())
-    return _bridged(copy.deepcopy(module), inputs.described(given, names))
-
-
-def load_timm(config: dict[str, Any], tensors: Tensors, inputs: Inputs, file: Path) -> Classifier:
-    """Builds an architecture of timm's own list, so that the config can name no other code."""
-    name, purpose = config["architecture"], f"the architecture {config['architecture']}"
-    timm, torch = (optional(module, "torch", purpose) for module in ("timm", "torch"))
-    if name not in timm.list_models():
-        raise InputError(f"{file} is for {purpose}, which is neither built in nor one of timm's")
-    arguments = {**config.get("model_args", {}), "num_classes": len(inputs.class_names)}
-    if "global_pool" in config:
-        arguments["global_pool"] = config["global_pool"]
+        stated = Stated()
     try:
-        module = timm.models.model_entrypoint(name)(pretrained=False, **arguments)
-        module.load_state_dict({n: torch.tensor(t.astype(np.float32)) for n, t in tensors.items()})
-    except (AssertionError, RuntimeError, TypeError) as error:
+        module = copied(module)
+    except Exception as error:  # The user's module may hold anything.
         raise InputError(
-            f"{file} does not fit {name}: {' '.join(str(error).split())[:300]}"
-        ) from None
-    return _bridged(module, inputs)
+            f"the module cannot be copied ({one_line(error)}); remove what copy.deepcopy refuses"
+        ) from error
+    return hosted_module(module, "the module", given, stated).classifier()
 
 
-def _bridged(module: Any, inputs: Inputs) -> Classifier:
-    torch = optional("torch", "torch", "a PyTorch model")
-    device = "cuda" if jax.default_backend() == "gpu" and torch.cuda.is_available() else "cpu"
-    weights = digest(
-        [value.detach().cpu().float().numpy() for value in module.state_dict().values()]
-    )
-    module = module.to(device).float().eval().requires_grad_(False)
+def hosted_module(module: Any, name: str, given: Given, stated: Stated) -> HostedModel:
+    """Takes the module over, and tries it first: an error in a compiled program says less."""
+    return on_worker(_hosted_module, module, name, given, stated)
 
-    def run(images: Any) -> Any:
-        """Hugging Face's models return a mapping, and some others a tuple."""
-        output = module(images.permute(0, 3, 1, 2).contiguous())
-        output = output["logits"] if isinstance(output, dict) else output
-        return output[0] if isinstance(output, tuple | list) else output
 
-    def logits(images: np.ndarray) -> np.ndarray:
-        return run(torch.tensor(images, device=device)).detach().cpu().numpy()
+def _hosted_module(module: Any, name: str, given: Given, stated: Stated) -> HostedModel:
+    from patch3d.models import torch_runner
 
-    @torch.enable_grad()
-    def pullback(images: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        x = torch.tensor(images, device=device, requires_grad=True)
-        return torch.autograd.grad(run(x), x, torch.tensor(slopes, device=device))[0].cpu().numpy()
+    inputs = given.inputs(name, dataclasses.replace(stated, class_names=()))
+    digests = _digests(module)
+    module = module.float().eval().requires_grad_(False)
+    channels = [given.description.channels] if given.description.channels else [3, 1]
+    shape, shapes = _first_accepted(module, name, inputs, channels)
+    classes = len(given.class_names or stated.class_names)
+    output = choose_output(name, shapes, given.description.logits_output, classes)
+    if len(shapes) > 1:
+        inputs = inputs.with_choice("logits_output", output)
+    if not given.class_names and classes == math.prod(shapes[output]):
+        # Otherwise the head has been replaced, and these are the old head's names.
+        inputs = dataclasses.replace(inputs, class_names=stated.class_names)
+    inputs = inputs.with_channels(shape[-1]).with_classes(math.prod(shapes[output]))
 
-    classifier = hosted_classifier("the module", inputs, weights, logits, pullback)
-    images = np.random.default_rng(0).random((2, *inputs.preprocessing.size, 3), np.float32)
-    slopes = np.random.default_rng(1).standard_normal((2, classifier.num_classes), np.float32)
-    normalized = np.asarray(inputs.normalize(jnp.asarray(images)))
+    def forward(images: Any) -> Any:
+        return torch_runner.named_outputs(module(torch_runner.channels_first(images)))[output]
+
+    runner = torch_runner.TorchRunner(forward, torch_runner.device_of(module), shape[0])
+    model = HostedModel(name, inputs, digests, runner.logits, runner.linearize)
+    images = trial_images(inputs)
+    logits = model.try_logits(images)
+    if not agree(model.try_logits(images), logits):
+        raise InputError(
+            f"{name} gives other logits each time that it sees an image; "
+            "make it deterministic in eval mode"
+        )
     try:
-        expected = logits(normalized), pullback(normalized, slopes) / np.array(inputs.std)
-    except RuntimeError as error:
-        raise InputError(f"the module has no input gradient ({error}); export it to ONNX") from None
-    found, backward = jax.vjp(classifier.logits, images)
-    for name, ours, theirs in zip(
-        ("logits", "gradients"), (found, backward(slopes)[0]), expected, strict=True
-    ):
-        if not np.linalg.norm(ours - theirs) <= _TOLERANCE * np.linalg.norm(theirs):
-            raise InputError(
-                f"called from JAX, the module's {name} differ from PyTorch's own; "
-                "make it deterministic in eval mode"
-            )
-    return classifier
+        runner.linearize(images)[1](np.ones_like(logits))
+    except Exception as error:  # The user's module may raise anything.
+        logging.getLogger(__name__).warning(
+            f"{name} has no gradients ({one_line(error)}); attack it with --attacks=square"
+        )
+        model.linearize = None
+    return model
+
+
+def _first_accepted(
+    module: Any, name: str, inputs: Inputs, channels: list[int]
+) -> tuple[tuple[int, ...], dict[str, tuple[int, ...]]]:
+    """The shape of a batch that the module takes, and the shape of each output for one image."""
+    import torch
+
+    from patch3d.models.torch_runner import device_of, named_outputs
+
+    size = inputs.preprocessing.size
+    most = max(2, _MAX_TRIAL_PIXELS // math.prod(size))
+    problems = []
+    for count in (count for count in _TRIAL_BATCH_SIZES if count <= most):
+        for depth in channels:
+            try:
+                with torch.no_grad():
+                    images = torch.full((count, depth, *size), 0.5, device=device_of(module))
+                    outputs = named_outputs(module(images))
+            except Exception as error:  # The user's module may raise anything.
+                problems.append(one_line(error))
+                continue
+            shapes = {key: tuple(value.shape) for key, value in outputs.items()}
+            batched = {key: shape[1:] for key, shape in shapes.items() if shape[:1] == (count,)}
+            if batched:
+                return (count, *size, depth), batched
+            problems.append(f"for {count} images it returns tensors of shapes {[*shapes.values()]}")
+    raise InputError(
+        f"{name} fails on images of {size} with {' or '.join(map(str, channels))} channels "
+        f"({problems[0]}); check input_size, and that it returns a row of logits for each image"
+    )
+
+
+def _digests(module: Any) -> tuple[str, str]:
+    """The SHA-256 of the module's weights, and that of the names and kinds of its layers."""
+    import torch
+
+    weights = hashlib.sha256()
+    for value in jax.tree.leaves(list(module.state_dict().values())):
+        if torch.is_tensor(value):
+            plain = value.dequantize() if value.is_quantized else value
+            weights.update(np.ascontiguousarray(plain.detach().cpu().float().numpy()).data)
+    layers = [(name, type(layer).__name__) for name, layer in module.named_modules()]
+    return weights.hexdigest(), hashlib.sha256(repr(layers).encode()).hexdigest()
+
+
+def on_jax_device(module: Any) -> Any:
+    """Puts a module that was built from a file on JAX's kind of device, if PyTorch has one."""
+    torch = optional("torch", "torch", "a PyTorch model")
+    device = jax.config.values["jax_default_device"] or jax.local_devices()[0]
+    if getattr(device, "platform", device) == "gpu" and torch.cuda.is_available():
+        return module.to(torch.device("cuda", getattr(device, "local_hardware_id", 0)))
+    return module

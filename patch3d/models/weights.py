@@ -1,25 +1,22 @@
 """The built-in architectures' variables, to and from files with PyTorch's names and layouts."""
 
 import json
-import pickle
 import re
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import safetensors
 import safetensors.numpy
 
 from patch3d.core.errors import InputError
-from patch3d.core.extras import optional
 from patch3d.core.files import write_bytes, write_text
 from patch3d.models.architectures import MOBILENET_STAGES, RESNETS
 from patch3d.models.folded import Variables
 from patch3d.models.network import ModelSpec
+from patch3d.models.tensor_files import Tensors
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
-PICKLED = (".pt", ".pth", ".bin", ".ckpt", ".tar")
 _TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
@@ -29,37 +26,6 @@ _TORCH_NAMES = {
 }
 _FROM_TORCH_AXES = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
 _VGG_FLATTENED = "classifier.0.weight"  # PyTorch flattens channels first, and we last.
-
-Tensors = dict[str, np.ndarray]
-
-
-def read_tensors(file: Path) -> Tensors:
-    """A safetensors file or, through PyTorch's loader of plain tensors, a checkpoint."""
-    if file.suffix.lower() not in PICKLED:
-        try:
-            tensors = safetensors.numpy.load_file(file)
-        except (safetensors.SafetensorError, OSError, TypeError) as error:
-            raise InputError(f"{file} is not a readable safetensors file: {error}") from None
-    else:
-        torch = optional("torch", "torch", f"reading {file}")
-        try:
-            stored = torch.load(file, "cpu", weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
-            raise InputError(
-                f"{file} is damaged, or holds objects whose loading would run code; "
-                "save only the weights, with torch.save(model.state_dict(), file)"
-            ) from None
-        for key in ("state_dict", "model_state_dict", "model"):
-            stored = stored.get(key, stored) if isinstance(stored, dict) else stored
-        if not isinstance(stored, dict) or not all(map(torch.is_tensor, stored.values())):
-            raise InputError(f"{file} holds no state_dict; save model.state_dict()")
-        tensors = {name: value.detach().float().numpy() for name, value in stored.items()}
-    # Wrappers such as DataParallel and torch.compile put their names before all others.
-    while wrapper := re.match(r"(module|_orig_mod|model)\.", min(tensors, default="")):
-        if not all(name.startswith(wrapper[0]) for name in tensors):
-            break
-        tensors = {name.removeprefix(wrapper[0]): value for name, value in tensors.items()}
-    return tensors
 
 
 def with_torchvision_names(tensors: Tensors) -> Tensors:

@@ -5,6 +5,7 @@ import artifact_design as ad
 import patch3d
 
 onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx2pytorch")
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
@@ -29,9 +30,13 @@ def test_any_layout_and_batch_gives_the_logits(tmp_path, photos, layout):
     )
 
 
-def test_sweeps_and_square_work_and_the_others_say_why_not(key, tmp_path):
+def test_without_a_conversion_square_works_and_the_others_say_why_not(
+    key, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("onnx2pytorch.ConvertModel.forward", lambda _, x: 2 * x.mean((2, 3)))
     file = write(tmp_path / "a.onnx", "N", "3, 16, 16", [2, 3])
     model = patch3d.load_classifier(file, mean=0, std=1)
+    assert "logits differ from onnxruntime's); attack it with --attacks=square" in caplog.text
     images = np.float32([[0.51, 0.5, 0.5], [0.9, 0.5, 0.5]])[:, None, None] * np.ones(
         (16, 16, 1), "f"
     )

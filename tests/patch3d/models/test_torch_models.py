@@ -53,7 +53,10 @@ def test_torchvisions_mobilenet_loads_from_a_checkpoint_at_an_odd_size(photos, t
     )
     (tmp_path / "names.txt").write_bytes(b"\xef\xbb\xbfcat\r\ndog \r\nbird\r\n\r\n")
     classifier = patch3d.load_classifier(
-        tmp_path / "a.pth", input_size=(65, 64), class_names=tmp_path / "names.txt"
+        tmp_path / "a.pth",
+        input_size=(65, 64),
+        class_names=tmp_path / "names.txt",
+        assume="imagenet",
     )
     assert (classifier.class_names, classifier.deterministic) == (("cat", "dog", "bird"), True)
     assert_same(classifier, module, photos(65, 64)[:3])
@@ -100,14 +103,14 @@ def test_a_timm_vit_trains_a_patch_from_the_command_line(train, photos, tmp_path
     assert np.mean(losses[-5:]) < np.mean(losses[:2]) - 0.03
 
 
-def test_a_module_that_the_bridge_would_change_is_refused():
+def test_a_random_module_is_refused():
     class Noisy(torch.nn.Module):
         def forward(self, x):
             return torch.nn.functional.dropout(x, 0.5, training=True).mean((2, 3))
 
     with pytest.raises(ValueError, match="give mean and std"):
         patch3d.from_torch(Noisy())
-    with pytest.raises(ValueError, match="differ from PyTorch's"):
+    with pytest.raises(ValueError, match="make it deterministic"):
         patch3d.from_torch(Noisy(), input_size=4, mean=0, std=1)
 
 

@@ -31,7 +31,9 @@ def test_a_bare_half_precision_file_is_a_torchvision_resnet(random_model, tmp_pa
     file = tmp_path / "model.safetensors"
     tensors = safetensors.numpy.load_file(file)
     safetensors.numpy.save_file({name: t.astype(dtype) for name, t in tensors.items()}, file)
-    loaded = patch3d.load_classifier(file)
+    with pytest.raises(ValueError, match="give mean and std, and input_size"):
+        patch3d.load_classifier(file)
+    loaded = patch3d.load_classifier(file, assume="imagenet")
     assert (loaded.num_classes, loaded.preprocessing) == (
         5,
         patch3d.Preprocessing((224, 224), 0.875),
@@ -70,7 +72,7 @@ def test_a_damaged_or_missing_file_is_named(small_model, tmp_path):
 
 
 def test_a_failed_download_is_one_message(monkeypatch):
-    def offline(*args):
+    def offline(*args, **keywords):
         raise ConnectionError("no route\nand much more")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
