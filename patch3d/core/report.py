@@ -15,6 +15,7 @@ import numpy as np
 from patch3d.core import plots
 from patch3d.core.checks import as_float
 from patch3d.core.files import replacing, write_text
+from patch3d.core.fonts import read_key
 from patch3d.core.stored_array import StoredArray
 
 
@@ -25,6 +26,11 @@ class Figure:
     name: str
     caption: str
     png: bytes
+
+    @property
+    def stand_ins(self) -> dict[str, str]:
+        """The words that no installed font could draw, by what the figure shows instead."""
+        return read_key(self.png)
 
 
 @dataclasses.dataclass(frozen=True)
