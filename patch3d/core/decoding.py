@@ -177,7 +177,7 @@ def _check_one_picture(image: Any) -> None:
     if image.format in ("MPO", "HEIF") or not getattr(image, "is_animated", False):
         return
     if image.format == "TIFF":
-        pages = ImageSequence.Iterator(image)
+        pages: Any = ImageSequence.Iterator(image)
         is_preview = [page.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1 for page in pages]
         if is_preview.count(False) == 1:
             image.seek(is_preview.index(False))

@@ -39,7 +39,7 @@ def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, 
             if image.mode == "RGBA":
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
             image = in_mode(image, "L" if how.channels == 1 else "RGB")
-            pixels[index] = np.atleast_3d(_fitted(image, how))
+            pixels[index] = np.atleast_3d(np.asarray(_fitted(image, how)))
 
     with ThreadPoolExecutor(min(core_count(), 8)) as pool:
         list(pool.map(read, range(len(files))))

@@ -128,13 +128,13 @@ def list_labels(
 
 
 def _find_files(folder: Path, rows: Sequence[Row]) -> list[Path]:
-    """A file is found from the table's folder or, failing that, by its name anywhere below."""
+    """A file is found by its path from the table's folder, or by its bare name anywhere below."""
 
     @cache
     def by_name() -> dict[str, list[Path]]:
         namesakes = defaultdict(list)
         for file in filter(has_photo_suffix, files_under(folder)):
-            for name in (file.name, file.stem):
+            for name in {file.name, file.stem, file.relative_to(folder).as_posix()}:
                 namesakes[_folded(name)].append(file)
         return namesakes
 
@@ -143,7 +143,7 @@ def _find_files(folder: Path, rows: Sequence[Row]) -> list[Path]:
         name = row.path(*_FILE_COLUMNS)
         matches = [folder / name]
         if not os.path.isfile(matches[0]):
-            matches = by_name().get(_folded(name.name), []) if len(name.parts) == 1 else []
+            matches = by_name().get(_folded(name.as_posix()), [])
         if len(matches) != 1:
             raise InputError(
                 f"{row.where}: {len(matches)} photos under {folder} match {str(name)!r}; "

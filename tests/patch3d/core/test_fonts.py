@@ -1,5 +1,4 @@
 import io
-import warnings
 from pathlib import Path
 
 import matplotlib
@@ -12,6 +11,8 @@ from PIL import Image
 
 from patch3d.core import fonts, plots
 from patch3d.core.report import Figure, Findings, write_report
+
+pytestmark = pytest.mark.filterwarnings("error:Glyph")
 
 BLANK = np.zeros((2, 2, 3))
 RATES = [0], [{"value": 0.5, "low": 0.4, "high": 0.6}]
@@ -71,8 +72,7 @@ def font_file(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", FIGURES)
 def test_without_a_font_a_figure_shows_a_stand_in_and_carries_the_words(kind):
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        png = FIGURES[kind]("é: 一時停止 止まれ")
+    png = FIGURES[kind]("é: 一時停止 止まれ")
     assert fonts.read_key(png) == {"[1]": "一時停止 止まれ"}
     np.testing.assert_array_equal(pixels(png), pixels(FIGURES[kind]("é: [1]")))
 
@@ -80,8 +80,7 @@ def test_without_a_font_a_figure_shows_a_stand_in_and_carries_the_words(kind):
 @pytest.mark.parametrize("kind", FIGURES)
 def test_an_installed_font_draws_the_words_themselves(kind, font_file, caplog):
     font_manager.fontManager.addfont(font_file)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        cat, dog = FIGURES[kind]("a 猫"), FIGURES[kind]("a 犬")
+    cat, dog = FIGURES[kind]("a 猫"), FIGURES[kind]("a 犬")
     assert fonts.read_key(cat) == {}
     assert not np.array_equal(pixels(cat), pixels(dog))
     assert not caplog.records

@@ -216,3 +216,9 @@ def test_faults_in_imagenets_labels_are_not_taken_for_their_absence(tmp_path):
     (tmp_path / "LOC_val_solution.csv").write_text("ImageId,PredictionString\n")
     with pytest.raises(InputError, match=r"none for .*00000001"):
         patch3d.load_images(tmp_path, IMAGENET)
+
+
+def test_a_path_is_found_whatever_its_case_and_however_its_accents_are_stored(tmp_path):
+    make(tmp_path, "Cafe\N{COMBINING ACUTE ACCENT}/a.JPG", "other/a.JPG")
+    (tmp_path / "list.csv").write_text("file\ncafé/a.jpg\n", "utf-8")
+    assert [file.parent.name[:3] for file in list_images(tmp_path / "list.csv")] == ["Caf"]
