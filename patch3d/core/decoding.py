@@ -29,6 +29,8 @@ SUFFIXES = {
 """The formats that are read, by Pillow's names. A file's contents decide which one it has."""
 
 _FORMATS = sorted(SUFFIXES, key=lambda name: name == "HEIF")  # HEIF would also claim some AVIFs.
+# glibc keeps freed blocks of under 32 MiB for each thread, and Pillow's usual ones are that small.
+_BLOCK_BYTES = 64 * 2**20
 _MODE_IN_SRGB = {"RGB": "RGB", "RGBA": "RGBA", "L": "RGB", "CMYK": "RGB"}
 _DAMAGED = (EOFError, OSError, RuntimeError, SyntaxError, ValueError)  # As decoders report it.
 _TOO_LARGE = (Image.DecompressionBombError, Image.DecompressionBombWarning)
@@ -38,16 +40,17 @@ _FEWER_BITS = (
 )
 
 
-class _PixelLimit:
-    """Holds Pillow's limit on an image's size at `MAX_PIXELS` while any thread is within.
+class _LargeImageSettings:
+    """Sets Pillow up for images of `MAX_PIXELS` while any thread is within.
 
-    Pillow has one limit for the whole process, so the last thread to leave restores it.
+    Pillow's settings hold for the whole process, so the last thread to leave restores them.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._threads = 0
         self._usual_limit: int | None = None
+        self._usual_block_bytes = 0
 
     def __enter__(self) -> None:
         with self._lock:
@@ -57,6 +60,8 @@ class _PixelLimit:
                 # Up to twice its limit, Pillow only warns. The filter matches no other limit.
                 message = f".* exceeds limit of {MAX_PIXELS} pixels"
                 warnings.filterwarnings("error", message, Image.DecompressionBombWarning)
+                self._usual_block_bytes = Image.core.get_block_size()
+                Image.core.set_block_size(_BLOCK_BYTES)
             self._threads += 1
 
     def __exit__(self, *_: object) -> None:
@@ -64,6 +69,7 @@ class _PixelLimit:
             self._threads -= 1
             if self._threads == 0:
                 Image.MAX_IMAGE_PIXELS = self._usual_limit
+                Image.core.set_block_size(self._usual_block_bytes)
 
 
 class _PixelBudget:
@@ -86,7 +92,7 @@ class _PixelBudget:
                 self._changed.notify_all()
 
 
-_PIXEL_LIMIT = _PixelLimit()
+_LARGE_IMAGE_SETTINGS = _LargeImageSettings()
 _PIXEL_BUDGET = _PixelBudget()
 
 
@@ -135,7 +141,7 @@ def _opened(file: Path, data: bytes | None = None) -> Iterator[Image.Image]:
     _register_heif()
     # Given a path, Pillow 11 maps the file into memory, and then scrambles rotated grey TIFFs.
     stream = file.open("rb") if data is None else io.BytesIO(data)
-    with stream, _PIXEL_LIMIT, Image.open(stream, formats=_FORMATS) as stored:
+    with stream, _LARGE_IMAGE_SETTINGS, Image.open(stream, formats=_FORMATS) as stored:
         yield stored
 
 
