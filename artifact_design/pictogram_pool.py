@@ -1,6 +1,5 @@
 """Alternative pictograms for each class: from icons, fonts or a folder, fitted onto the blanks."""
 
-import importlib.util
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from patch3d.core.classifier import find_class
 from patch3d.core.errors import InputError
 
 MAX_ALTERNATIVES = 100  # For each class.
+_ICONS = BUILT_IN / "gtsrb7/icons"
 _GAP = 0.12  # Between icons that stand side by side, as a share of their height.
 _GROWTH = 1.15  # An icon's longer side may exceed the original's by this factor.
 _FONTS = ("DejaVuSans-Bold", "DejaVuSerif-Bold", "STIXGeneralBol", "cmss10", "cmtt10")
@@ -51,16 +51,9 @@ def load_pool(standard: Standard, source: str | Path = "icons") -> Pool:
 
 
 def _built_in(standard: Standard) -> dict[int, list[list[Path]]]:
-    package = importlib.util.find_spec("fontawesomefree")
-    if package is None or not package.submodule_search_locations:
-        raise InputError(
-            "fontawesomefree is not installed; install it, or give a folder of pictograms"
-        )
-    folder = Path(package.submodule_search_locations[0], "static/fontawesomefree/svgs/solid")
-    tables = (tomllib.loads(file.read_text("utf-8")) for file in BUILT_IN.glob("*/icons.toml"))
-    icons = {name: choices for table in tables for name, choices in table.items()}
+    icons = tomllib.loads((_ICONS / "icons.toml").read_text("utf-8"))
     found = {
-        index: [[folder / f"{icon}.svg" for icon in one.split("+")] for one in icons[name]]
+        index: [[_ICONS / f"{icon}.svg" for icon in one.split("+")] for one in icons[name]]
         for index, name in enumerate(standard.class_names)
         if name in icons
     }
