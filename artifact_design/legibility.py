@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its slow submodules load on first use.
 from jaxtyping import Array, Bool, Float, Int
 
-from artifact_design.standard import Color, Sign, Standard
+from artifact_design.standard import Color, Region, Sign, Standard
 from artifact_design.vision import contrast, difference
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
@@ -17,6 +18,8 @@ from patch3d.core.settings import Settings, setting
 from patch3d.printing import parse_palette
 
 _BENEATH = 0.1  # A colour that lies under this share of a region is a ground of it.
+_SHOWN = 0.02  # A colour that covers this share of a region is one of its colours.
+_TONES = 16  # Colours are told apart in so many steps of each channel.
 _ROUNDS = 3  # Of moving one region of each sign at a time, where several are free.
 
 
@@ -66,12 +69,37 @@ def grounds(sign: Sign) -> Iterator[tuple[int, int, Color]]:
             yield index, owner, tuple(color.tolist())
 
 
+def colors_on(region: Region, ground: Color) -> list[Color]:
+    """A region's one colour, or else each that it is drawn in.
+
+    Blended edges do not count. Nor do holes that are painted in the ground's colour.
+    """
+    if region.color:
+        return [region.color]
+    alpha = region.drawing.pixels[..., 3]
+    covered = alpha >= alpha.max() / 2
+    colors = region.drawing.pixels[..., :3] / alpha[..., None].clip(1e-6)
+    like_ground = np.abs(colors - ground).max(-1) < 1 / _TONES
+    enclosed = scipy.ndimage.binary_fill_holes(covered & ~like_ground)
+    inked = covered & ~(like_ground & enclosed)
+    steps = scipy.ndimage.morphological_gradient(colors, (2, 2, 1)).max(-1)
+    flat = inked & (steps < 1 / _TONES)
+    if not flat.any():
+        return [region.mean_color]
+    samples = colors[flat]
+    _, tones = np.unique(np.round(_TONES * samples), axis=0, return_inverse=True)
+    counts = np.bincount(tones)
+    shown = np.flatnonzero(counts >= min(_SHOWN * len(samples), counts.max()))
+    return [tuple(np.median(samples[tones == tone], 0).tolist()) for tone in shown]
+
+
 def least_contrast(sign: Sign) -> Float[np.ndarray, " visions"] | None:
-    """Under each vision, the lowest between a region and its ground, where either is free."""
+    """Under each vision, the lowest of any region's colour on its ground, if either is free."""
     pairs = [
-        (sign.regions[index].mean_color, color)
-        for index, owner, color in grounds(sign)
+        (color, ground)
+        for index, owner, ground in grounds(sign)
         if sign.regions[index].free or (owner >= 0 and sign.regions[owner].free)
+        for color in colors_on(sign.regions[index], ground)
     ]
     return np.asarray(_contrast(*np.array(pairs).swapaxes(0, 1))).min(0) if pairs else None
 
@@ -116,7 +144,7 @@ class Constraints:
                 if upper >= 0:
                     pairs[upper].append((lower, color))
                 if lower >= 0:
-                    pairs[lower].append((upper, sign.regions[index].mean_color))
+                    pairs[lower] += [(upper, own) for own in colors_on(sign.regions[index], color)]
         most = max(1, *map(len, pairs))
         pairs = [own + [(-2, (0, 0, 0))] * (most - len(own)) for own in pairs]
         turns = np.arange(len(labels)) - np.searchsorted(labels, labels)

@@ -62,7 +62,8 @@ def signs(name: str, standards: Mapping[str, Standard]) -> list[Block]:
     return [
         Figure(name, "The signs of each standard.", png),
         Table(["Class", *standards], list(zip(names, *colors, strict=True))),
-        "The lowest contrast between a free region and its ground. WCAG asks for 3 in graphics.",
+        "The lowest contrast between any colour of a free region and its ground. "
+        "WCAG asks for 3 in graphics.",
         Table(["Standard", *VISIONS], contrasts),
     ]
 

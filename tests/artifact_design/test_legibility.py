@@ -7,7 +7,8 @@ from skimage import color as skimage_color
 
 import artifact_design as ad
 from artifact_design import vision
-from artifact_design.legibility import Constraints, grounds
+from artifact_design.drawings import Drawing
+from artifact_design.legibility import Constraints, grounds, least_contrast
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -89,3 +90,30 @@ def test_limits_that_nothing_meets_are_refused():
         constraints(ad.load_standard(), inks="yellow")
     with pytest.raises(ValueError, match="did you mean 'symbol'"):
         ad.load_standard().with_free("symbols")
+
+
+def drawn_on_white(body, free):
+    page = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 10 10">{}</svg>'
+    square = Drawing("square.svg", page.format('<rect width="10" height="10"/>').encode())
+    symbol = Drawing("symbol.svg", page.format(body).encode())
+    regions = (ad.Region("ground", square, (1, 1, 1)), ad.Region("symbol", symbol, free=free))
+    return ad.Sign("sign", square, regions)
+
+
+def test_the_contrast_of_a_region_is_that_of_its_worst_colour():
+    assert least_contrast(ad.load_standard().signs[0])[0] == pytest.approx(6.23, abs=0.005)
+    black = '<circle cx="4" cy="4" r="3"/>'
+    for other, expected in [
+        ('<circle cx="8" cy="8" r="1" fill="#767676"/>', 4.54),
+        ('<circle cx="8" cy="8" r="1" fill="white"/>', 1),
+        ('<circle cx="4" cy="4" r="1" fill="white"/>', 21),  # A hole.
+    ]:
+        sign = drawn_on_white(black + other, free=True)
+        assert least_contrast(sign)[0] == pytest.approx(expected, abs=0.005)
+
+
+def test_a_free_ground_keeps_its_contrast_with_each_colour_of_a_fixed_symbol():
+    body = '<rect x="1" y="1" width="6" height="6"/><circle cx="8" cy="8" r="1" fill="#767676"/>'
+    limits = constraints(ad.Standard("one", (drawn_on_white(body, free=False),)))
+    (ground,) = limits.nearest(np.full((1, 3), 0.6, np.float32))
+    assert vision.contrast(np.outer([0, 0x76 / 255], np.ones(3)), ground).min() >= 3
