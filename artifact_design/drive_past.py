@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+import scipy  # Its slow submodules load on first use.
+from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
+from artifact_design.drawings import RESOLUTION
 from artifact_design.scene_files import load_scenes
 from artifact_design.scenes import HELD_OUT, Scenes
 from artifact_design.standard import Standard
@@ -18,13 +20,17 @@ from patch3d.conditions import Conditions
 from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, option
+from patch3d.core.statistics import Rate, grouped_interval, rate
+from patch3d.core.warp import from_unit_square
 from patch3d.geometry import Camera
+from patch3d.metrics import mast
 from patch3d.optimize import Surfaces, optimize_patches
 from patch3d.poses import DrivePast, PoseRange
 from patch3d.sweep import Sweep, sweep_patches
 
 CAMERA = Camera(aim="patch", fill=0.75)
 _MOUNTING = PoseRange(yaw_deg=(-5, 5), pitch_deg=(-5, 5), roll_deg=(-5, 5))
+_HALO = 2  # Pixels around a photographed sign that its blur, or a loose box, may tint.
 _SHRINK = 3  # A sign's canvas has this many pixels for each texel.
 
 
@@ -56,12 +62,42 @@ class DriveResult(NamedTuple):
         signs: RGBA, with their stickers.
         attacked: Sweeps of those along the drive, with that class as the target.
         plain: The same without the stickers.
+        scenes: The held-out scene of each of the sweeps' images. Many images share one, so
+            the intervals here count scenes, where `patch3d.mast_interval` would count images.
     """
 
     labels: list[int]
     signs: Float[np.ndarray, "pairs r r 4"]
     attacked: list[Sweep]
     plain: list[Sweep]
+    scenes: Int[np.ndarray, " n"]
+
+    def mast_interval(self) -> tuple[float, float]:
+        """A 95% interval for the stickers' mAST, over the draw of scenes."""
+        scores = np.zeros(len(self.scenes))
+        for scene in np.unique(self.scenes):
+            images = self.scenes == scene
+            scores[images] = mast(
+                [Sweep(s.grid, s.target, s.predictions[images]) for s in self.attacked]
+            )
+        return self._interval(scores)
+
+    def success_rates(self) -> list[Rate]:
+        """The stickers' success at each position, with a 95% interval over the draw of scenes."""
+        hits = np.stack([sweep.predictions == sweep.target for sweep in self.attacked], -1)
+        rates = []
+        for at_position in hits.reshape(len(hits), -1, len(self.attacked)).swapaxes(0, 1):
+            success = rate(at_position)
+            success["low"], success["high"] = self._interval(at_position.mean(1))
+            rates.append(success)
+        return rates
+
+    def _interval(self, shares: Float[np.ndarray, " n"]) -> tuple[float, float]:
+        """However often a scene is drawn, it counts for at most one trial of each sticker."""
+        trials = len(np.unique(self.scenes)) * len(self.attacked)
+        low, high = grouped_interval(shares, self.scenes, trials)
+        mean = float(shares.mean())
+        return min(low, mean), max(high, mean)
 
 
 def pairs(standard: Standard, most: int) -> list[tuple[int, int]]:
@@ -85,6 +121,51 @@ def _surface(picture: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray]:
     return texture.clip(0, 1), rows[:, None] & cols & inside
 
 
+def _conditions(scenes: Scenes, chosen: slice) -> Conditions:
+    """The range of light and blur in the chosen scenes of each blank."""
+    lights = np.asarray(scenes.lights)[:, chosen].mean(-1)
+    blurs = np.asarray(scenes.blurs)[:, chosen]
+    return Conditions(
+        patch_light=(lights.min(), lights.max()),
+        color_shift=0.05,
+        blur_px=(blurs.min(), blurs.max()),
+        noise=(0, 0.04),
+    )
+
+
+def without_signs(scenes: Scenes, standard: Standard) -> Float[np.ndarray, "shapes m h w 3"]:
+    """The backgrounds, with each sign's place filled from its surroundings.
+
+    A photo still shows its own sign there, which one of another outline or pose would not cover.
+    """
+    blanks = standard.distinct_blanks
+    backgrounds = np.array(scenes.backgrounds[: len(blanks)])
+    height, width = backgrounds.shape[2:4]
+    corners = scenes.corners[: len(blanks)] * np.array([width, height])
+    image_from_canvas = np.asarray(jax.vmap(jax.vmap(from_unit_square))(corners))
+    for shape, blank in enumerate(blanks):
+        y, x = (np.argwhere(blank.pixels[..., 3] > 0) + 0.5).T / RESOLUTION
+        ink = np.stack([x, y, np.ones_like(x)])
+        for index, matrix in enumerate(image_from_canvas[shape]):
+            mapped = matrix @ ink
+            cols, rows = (mapped[:2] / mapped[2]).astype(int)
+            place = np.zeros((height, width), bool)
+            place[rows.clip(0, height - 1), cols.clip(0, width - 1)] = True
+            backgrounds[shape, index] = _filled(backgrounds[shape, index], place)
+    return backgrounds
+
+
+def _filled(image: Float[np.ndarray, "h w 3"], place: Bool[np.ndarray, "h w"]) -> np.ndarray:
+    hidden = scipy.ndimage.binary_dilation(place, iterations=_HALO)
+    if hidden.all():
+        return np.full_like(image, 0.5)
+    nearest = scipy.ndimage.distance_transform_edt(
+        hidden, return_distances=False, return_indices=True
+    )
+    smooth = scipy.ndimage.gaussian_filter(image[tuple(nearest)], (1, 1, 0))
+    return np.where(hidden[..., None], smooth, image)
+
+
 def drive_past_attack(
     key: PRNGKeyArray,
     classifier: Classifier,
@@ -101,14 +182,7 @@ def drive_past_attack(
     labels, targets = map(list, zip(*pairs(standard, config.sticker_targets), strict=True))
     own = [_surface(sign.painted(), config.sticker_side) for sign in standard.signs]
     pictures, areas = (np.stack(part) for part in zip(*own, strict=True))
-    lights, blurs = np.asarray(scenes.lights).mean(-1), np.asarray(scenes.blurs)
-    conditions = Conditions(
-        patch_light=(lights.min(), lights.max()),
-        color_shift=0.05,
-        blur_px=(blurs.min(), blurs.max()),
-        noise=(0, 0.04),
-    )
-    backgrounds = np.asarray(scenes.backgrounds).swapaxes(0, 1)
+    backgrounds = without_signs(scenes, standard).swapaxes(0, 1)
     seen, held_out = (
         part.reshape(-1, *part.shape[2:]) for part in np.split(backgrounds, [-HELD_OUT])
     )
@@ -119,17 +193,18 @@ def drive_past_attack(
         steps=config.sticker_steps,
         side=side,
         resolution=pictures.shape[1],
-        **conditions.values(),
+        **_conditions(scenes, np.s_[:-HELD_OUT]).values(),
     ).patch[0]
     signs = np.round(255 * np.asarray(signs)) / np.float32(255)
-    images = np.resize(held_out, (config.drive_images, *held_out.shape[1:]))
+    drawn_scenes = np.arange(config.drive_images) % len(held_out)
+    images = held_out[drawn_scenes]
     sweeps = sweep_patches(
         *(test_key, classifier, [*signs, *pictures], images, [*targets, *range(len(pictures))]),
         *(config.drive.grid(config.drive_points), CAMERA, side),
-        conditions=conditions,
+        conditions=_conditions(scenes, np.s_[:]),
     )
     plain = [
         dataclasses.replace(sweeps[len(signs) + label], target=target)
         for label, target in zip(labels, targets, strict=True)
     ]
-    return DriveResult(labels, signs, sweeps[: len(signs)], plain)
+    return DriveResult(labels, signs, sweeps[: len(signs)], plain, drawn_scenes)

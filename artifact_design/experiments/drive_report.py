@@ -7,8 +7,8 @@ from typing import Any
 from artifact_design.drive_past import DriveResult
 from patch3d.core import plots
 from patch3d.core.report import Block, Figure, Table
-from patch3d.metrics import mast, mast_interval
-from patch3d.sweep import Sweep, success_rates
+from patch3d.metrics import mast
+from patch3d.sweep import Sweep
 
 _SHOWN = 8
 
@@ -18,7 +18,7 @@ def _read(sweeps: Sequence[Sweep], labels: Sequence[int]) -> list[Sweep]:
 
 
 def metrics(result: DriveResult) -> dict[str, Any]:
-    low, high = mast_interval(result.attacked)
+    low, high = result.mast_interval()
     return {
         "mast": mast(result.attacked),
         "low": low,
@@ -46,7 +46,7 @@ def blocks(results: Mapping[str, DriveResult], names: Sequence[str]) -> list[Blo
         for own in results.values()
     ]
     titles = [f"as {names[first.attacked[i].target]}" for i in shown]
-    curves = {arm: (distances, success_rates(own.attacked)) for arm, own in results.items()}
+    curves = {arm: (distances, own.success_rates()) for arm, own in results.items()}
     return [
         f"Each of {len(first.labels)} stickers makes one sign imitate another class. It is trained "
         "over the whole drive, and tested in held-out scenes while the camera follows the sign. "
@@ -57,7 +57,7 @@ def blocks(results: Mapping[str, DriveResult], names: Sequence[str]) -> list[Blo
         ),
         Figure(
             "drive_past",
-            "Targeted success, with 95% intervals over draws of scene and light.",
+            f"Targeted success, with 95% intervals that count the {len(set(first.scenes))} scenes.",
             plots.rate_curves([[plots.Panel(curves)]], "distance ahead (m)", "success"),
         ),
     ]

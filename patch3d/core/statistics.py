@@ -39,16 +39,7 @@ def rate(outcomes: ArrayLike, groups: ArrayLike | None = None) -> Rate:
     if groups is None:
         low, high = interval(shares, trials.size)
     else:
-        from scipy.special import stdtrit  # Slow to import.
-
-        _, members = np.unique(groups, return_inverse=True)
-        excess = np.bincount(members, shares - p) / len(shares)
-        n = 1.0
-        if len(excess) > 1:
-            variance = (excess**2).sum() * len(excess) / (len(excess) - 1)
-            n = _effective(p, variance, len(excess), trials.size) if 0 < p < 1 else trials.size
-            n *= (_Z / stdtrit(len(excess) - 1, 0.975)) ** 2
-        low, high = _wilson(p, n)
+        low, high = grouped_interval(shares, groups, trials.size)
     return Rate(
         value=p, count=int(trials.sum()), total=trials.size, low=min(low, p), high=max(high, p)
     )
@@ -59,6 +50,21 @@ def interval(shares: np.ndarray, trials: int) -> tuple[float, float]:
     units, p = len(shares), float(shares.mean())
     varied = trials > units > 1 and 0 < p < 1
     return _wilson(p, _effective(p, shares.var(ddof=1) / units, units, trials) if varied else units)
+
+
+def grouped_interval(shares: np.ndarray, groups: ArrayLike, trials: int) -> tuple[float, float]:
+    """As `interval`, where only shares of different `groups` are independent."""
+    from scipy.special import stdtrit  # Slow to import.
+
+    p = float(shares.mean())
+    _, members = np.unique(groups, return_inverse=True)
+    excess = np.bincount(members, shares - p) / len(shares)
+    units = len(excess)
+    if units == 1:
+        return _wilson(p, 1)
+    variance = (excess**2).sum() * units / (units - 1)
+    effective = _effective(p, variance, units, trials) if 0 < p < 1 else trials
+    return _wilson(p, effective * (_Z / stdtrit(units - 1, 0.975)) ** 2)
 
 
 def _effective(p: float, variance: float, least: int, most: int) -> float:
