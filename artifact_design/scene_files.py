@@ -28,6 +28,7 @@ _FILL = 0.75  # The sign's share of the crop's side, as in GTSRB.
 _COVER = 1.04  # The new sign is this much larger than the old, to hide its edge.
 _SEED = 0  # The built-in scenes are part of the data set, so they are the same in every run.
 _SAVED = "scenes.safetensors"
+_REMEDY = "restore that file from a copy, or train again in a new workdir"
 
 
 def load_scenes(source: str | Path, standard: Standard) -> Scenes:
@@ -88,6 +89,8 @@ def _origin(source: str | Path) -> str | Path:
     if (path / _SAVED).is_file():
         return path / _SAVED
     if (path / "standard.toml").is_file():
+        if any((folder / "run.json").is_file() for folder in path.resolve().parents):
+            raise InputError(f"{path / _SAVED} is missing; {_REMEDY}")
         return "paper"
     if not path.is_file():
         raise InputError(f"there is no file {str(path)!r}; give a CSV of scenes, paper or street")
@@ -96,10 +99,7 @@ def _origin(source: str | Path) -> str | Path:
 
 def _saved_scenes(file: Path, standard: Standard) -> Scenes:
     def damaged(cause: object) -> InputError:
-        return InputError(
-            f"cannot use the scenes in {file}: {cause}; "
-            "restore that file from a copy, or train again in a new workdir"
-        )
+        return InputError(f"cannot use the scenes in {file}: {cause}; {_REMEDY}")
 
     try:
         arrays = safetensors.numpy.load_file(file)

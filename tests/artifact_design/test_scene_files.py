@@ -59,7 +59,7 @@ def test_corners_give_what_the_box_gives_and_a_spreadsheet_changes_nothing(table
 )
 def test_a_faulty_table_names_its_cause(table, old, new, message):
     table.write_text(TABLE.replace(old, new, 1))
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         ad.load_scenes(table, STANDARD)
 
 
@@ -117,3 +117,10 @@ def test_damaged_saved_scenes_are_refused_with_the_remedy(table, damage):
     file.write_bytes(damage(safetensors.numpy.load_file(file)))
     with pytest.raises(InputError, match=r"scenes\.safetensors: .*; restore that file"):
         ad.load_scenes(table.parent, STANDARD)
+
+
+def test_a_run_that_lost_its_scenes_does_not_take_the_built_in_ones(tmp_path):
+    ad.save_standard(tmp_path / "original", STANDARD)
+    (tmp_path / "run.json").touch()
+    with pytest.raises(InputError, match=r"scenes\.safetensors is missing; restore"):
+        ad.load_scenes(tmp_path / "original", STANDARD)
