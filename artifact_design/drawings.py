@@ -1,28 +1,26 @@
 """SVG and PNG drawings: reading them as arrays, and arranging them into new ones."""
 
-import base64
 import dataclasses
 import functools
 import io
-import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
-import resvg_py
 from jaxtyping import Float
 from PIL import Image, ImageOps
 
+from artifact_design.svg.cleaning import cleaned
+from artifact_design.svg.document import NAMESPACE, data_address
+from artifact_design.svg.rendering import render
 from patch3d.core.errors import InputError
 from patch3d.core.files import check_size
 from patch3d.core.images import open_image
 
 RESOLUTION = 192
-_EMBEDDED_SVG = "data:image/svg+xml;base64,"
-_SVG = "http://www.w3.org/2000/svg"
-_MAX_NESTING = 4
+_ROUNDING = 3.5 / 255  # Two readings of one colour, or of one JPEG, differ by less.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,15 +31,33 @@ class Drawing:
     data: bytes = dataclasses.field(repr=False)
 
     @staticmethod
-    def read(file: Path) -> "Drawing":
+    def read(file: Path, accepted: Container[str] = ()) -> "Drawing":
+        """Reads an SVG or a PNG. An SVG that the renderer would misread is rewritten or refused.
+
+        Args:
+            accepted: The links of drawings that are to stay as they are.
+        """
         check_size(file)
         try:
             drawing = Drawing(file.name, file.read_bytes())
+            if drawing.is_svg and drawing.link() not in accepted:
+                drawing = drawing._faithful()
             if not drawing.pixels[..., 3].any():
                 raise InputError("it is empty; draw something in it")
-        except (ElementTree.ParseError, LookupError, OSError, ValueError) as error:
+        except OSError as error:
+            raise InputError(f"cannot read the drawing {file}: {error.strerror}") from None
+        except InputError as error:
             raise InputError(f"cannot use the drawing {file}: {error}") from None
         return drawing
+
+    def _faithful(self) -> "Drawing":
+        """The cleaned SVG, or this one if it looks the same, for its layers and its credit."""
+        clean = Drawing(self.name, cleaned(self.data))
+        expected = clean.pixels
+        try:
+            return self if np.abs(self.pixels - expected).max() < _ROUNDING else clean
+        except InputError:  # For something that it does not draw, such as a hidden photo's path.
+            return clean
 
     @property
     def is_svg(self) -> bool:
@@ -62,41 +78,22 @@ class Drawing:
     def _image(self, side: int = RESOLUTION) -> Image.Image:
         if not self.is_svg:
             return open_image(Path(self.name), self.data)
-        text = ElementTree.tostring(_self_contained(self.data), encoding="unicode")
-        png = resvg_py.svg_to_bytes(text, width=side, height=side, dpi=96, skip_system_fonts=True)
-        return Image.open(io.BytesIO(png))
+        return Image.open(io.BytesIO(render(self.data, side)))
 
     def link(self) -> str:
         """A data URI. As an image's source, a drawing cannot run scripts or restyle others."""
         if self.is_svg:
-            return _EMBEDDED_SVG + base64.b64encode(self.data).decode()
+            return data_address("image/svg+xml", self.data)
         png = io.BytesIO()
         self._image().save(png, "PNG")
-        return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-
-
-def _self_contained(data: bytes, depth: int = 0) -> ElementTree.Element:
-    """Parses a drawing, which must look the same on every machine and read none of its files."""
-    root = ElementTree.fromstring(data)
-    for element in root.iter():
-        tag = element.tag.rpartition("}")[2]
-        if tag == "text" and "".join(element.itertext()).strip():
-            raise InputError("it holds text, whose look depends on fonts; convert it to paths")
-        for name, value in element.items():
-            if name.rpartition("}")[2] != "href" or tag == "a":
-                continue
-            if value.startswith(_EMBEDDED_SVG) and depth < _MAX_NESTING:
-                _self_contained(base64.b64decode(value.removeprefix(_EMBEDDED_SVG)), depth + 1)
-            elif not re.match(r"#|data:image/(png|jpeg);", value.strip()):
-                raise InputError(f"it refers to {value[:60]!r}; embed that as a PNG or as paths")
-    return root
+        return data_address("image/png", png.getvalue())
 
 
 def from_path(
     name: str, path: str, side: float, fill: str = "#000", rule: str = "nonzero"
 ) -> Drawing:
     """An SVG of one filled path, on a square canvas."""
-    root = ElementTree.Element("svg", xmlns=_SVG, viewBox=f"0 0 {side} {side}")
+    root = ElementTree.Element("svg", xmlns=NAMESPACE, viewBox=f"0 0 {side} {side}")
     ElementTree.SubElement(root, "path", {"fill-rule": rule}, fill=fill, d=path)
     return Drawing(name, ElementTree.tostring(root))
 
@@ -113,7 +110,7 @@ class Layer(NamedTuple):
 
 def arrange(name: str, layers: Sequence[Layer]) -> Drawing:
     """An SVG of the layers, the first at the bottom. Vector drawings stay vector."""
-    root = ElementTree.Element("svg", xmlns=_SVG, viewBox="0 0 1000 1000")
+    root = ElementTree.Element("svg", xmlns=NAMESPACE, viewBox="0 0 1000 1000")
     for number, (drawing, x, y, side, color) in enumerate(layers):
         box = {"x": x, "y": y, "width": side, "height": side}
         attributes = {key: f"{1000 * value:.2f}" for key, value in box.items()}

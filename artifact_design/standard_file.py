@@ -2,17 +2,20 @@
 
 import dataclasses
 import functools
+import itertools
 import re
 import tomllib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tomli_w
 from PIL import ImageColor
 
 from artifact_design.drawings import Drawing, Layer, arrange
-from artifact_design.lettering import FONT_SUFFIXES, built_in_font, lettering
+from artifact_design.lettering import FONT_SUFFIXES, built_in_font, lettering, within_border
+from artifact_design.sign_page import check_fills_page, check_not_hollow
 from artifact_design.standard import SYMBOL, Color, Region, Sign, Standard, as_color
 from patch3d.core.classifier import plain_name
 from patch3d.core.errors import InputError
@@ -24,7 +27,9 @@ from patch3d.core.settings import hint
 FORMAT_VERSION = 1
 MAX_SIGNS, MAX_REGIONS = 500, 32
 BUILT_IN = Path(__file__).parent / "standards"
-_FILE, _BLANKS = "standard.toml", ("round", "triangle")
+_FILE = "standard.toml"
+_COLORS = "colors.csv"
+_BLANKS = ("round", "triangle")
 _REGION_KEYS = {"name": str, "drawing": str, "color": str | list}
 _SHARED_KEYS = {"blank": str, "font": str, "color": str | list, "regions": list, "free": list}
 _SIGN_KEYS = {"name": str, "pictogram": str, "text": str, "gtsrb_class": int, **_SHARED_KEYS}
@@ -39,6 +44,11 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
     path = Path(source).expanduser()
     file = path / _FILE if path.is_dir() else path
     if not file.is_file():
+        if _was_saved(file):
+            raise InputError(
+                f"{file} is missing from a saved standard; restore it from a copy, "
+                "or train again in a new workdir"
+            )
         drawn = [f for f in path.glob("[!.]*") if f.suffix.lower() == ".svg"]
         if drawn:
             return _from_whole_signs(path, drawn)
@@ -48,11 +58,41 @@ def load_standard(source: str | Path = "gtsrb7") -> Standard:
                 f"give a TOML file, a folder of SVGs, or one of {', '.join(built_in)}"
             )
         file = built_in[str(source)]
+    try:
+        return _read(file)
+    except InputError as error:
+        if not _was_saved(file):
+            raise
+        raise InputError(
+            f"{error}. If this saved standard is damaged, restore it from a copy, "
+            "or train again in a new workdir"
+        ) from None
+
+
+def _read(file: Path) -> Standard:
     text = read_text(file)
     try:
-        return _parse(tomllib.loads(text), file.resolve())
-    except ValueError as error:
+        document = tomllib.loads(text)
+    except (RecursionError, ValueError) as error:
+        raise InputError(f"{file} is not valid TOML: {error}") from None
+    try:
+        return _parse(document, file.resolve())
+    except InputError as error:
         raise InputError(f"{file}: {error}") from None
+
+
+def _was_saved(file: Path) -> bool:
+    return file.name == _FILE and file.with_name(_COLORS).is_file()
+
+
+def _saved_links(file: Path) -> set[str]:
+    """The links of the drawings that `save_standard` wrote here, which its artwork embeds.
+
+    A model has learnt these as they were first rendered, so they are never rewritten.
+    """
+    artwork = file.parent.glob("artwork/*.svg") if _was_saved(file) else ()
+    links = (re.findall(rb'href="([^"]*)"', each.read_bytes()) for each in artwork)
+    return {link.decode("latin-1") for link in itertools.chain.from_iterable(links)}
 
 
 def _from_whole_signs(folder: Path, files: list[Path]) -> Standard:
@@ -96,7 +136,7 @@ def save_standard(folder: str | Path, standard: Standard) -> Path:
             channels = to_bytes(region.color) if region.color else ["", "", ""]
             table.append([index, sign.name, region.name, color_name(region), *channels, name])
     header = ["class", "name", "region", "color", "red", "green", "blue", "artwork"]
-    write_csv(folder / "colors.csv", Table(header, table))
+    write_csv(folder / _COLORS, Table(header, table))
     document = {"format_version": FORMAT_VERSION, "name": standard.name, "signs": entries}
     write_text(folder / _FILE, tomli_w.dumps(document))
     return folder / _FILE
@@ -141,16 +181,33 @@ def _parse(document: dict[str, Any], file: Path) -> Standard:
         )
     kinds = {"format_version": int, "name": str, "signs": list, "every_sign": dict}
     _check_table(document, kinds, {"signs"}, "the file")
-    shared, read, signs = document.get("every_sign", {}), functools.cache(Drawing.read), []
+    shared = document.get("every_sign", {})
+    saved_links = _saved_links(file)
+    read = functools.cache(functools.partial(Drawing.read, accepted=saved_links))
+    signs = []
     _check_table(shared, _SHARED_KEYS, set(), "[every_sign]")
     _check_count("it", document["signs"])
     for number, entry in enumerate(document["signs"], start=1):
         _check_table(entry, _SIGN_KEYS, {"name", "blank"} - shared.keys(), f"sign {number}")
-        signs.append(_sign(shared | entry, f"sign {number}", file.parent, read))
+        sign = _sign(shared | entry, f"sign {number}", file.parent, read)
+        if not saved_links or sign.blank.link() not in saved_links:
+            _check_blank(sign, f"sign {number}")
+        signs.append(sign)
     return _checked(document.get("name", file.stem), signs)
 
 
+def _check_blank(sign: Sign, where: str) -> None:
+    layers = [sign.blank, *(region.drawing for region in sign.regions)]
+    alpha = np.max([drawing.pixels[..., 3] for drawing in layers], 0)
+    try:
+        check_fills_page(alpha)
+        check_not_hollow(alpha >= alpha.max() / 2)
+    except InputError as error:
+        raise InputError(f"{where}, on {sign.blank.name}: {error}") from None
+
+
 def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path], Drawing]) -> Sign:
+    blank = read(_inside(folder, entry["blank"]))
     regions = []
     if len(entry.get("regions", [])) > MAX_REGIONS:
         raise InputError(f"{where} has more than the limit of {MAX_REGIONS} regions")
@@ -169,12 +226,11 @@ def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path]
             )
         regions.append(Region(SYMBOL, pictogram, _color(entry)))
     elif font := entry.get("font"):
-        found = (
-            _inside(folder, font) if font.lower().endswith(FONT_SUFFIXES) else built_in_font(font)
-        )
-        regions.append(
-            Region(SYMBOL, lettering(entry.get("text", entry["name"]), found), _color(entry))
-        )
+        is_file = font.lower().endswith(FONT_SUFFIXES)
+        font_file = _inside(folder, font) if is_file else built_in_font(font)
+        text = lettering(entry.get("text", entry["name"]), font_file)
+        bare_sign = Sign(entry["name"], blank, tuple(regions)).painted()
+        regions.append(Region(SYMBOL, within_border(text, bare_sign), _color(entry)))
     elif not regions or "color" in entry:
         raise InputError(f"{where} has no 'pictogram'; give one, or a font, or only regions")
     names = [plain_name(region.name) for region in regions]
@@ -186,7 +242,6 @@ def _sign(entry: dict[str, Any], where: str, folder: Path, read: Callable[[Path]
             raise InputError(f"{where} has no region {name!r} to set free; {hint(name, names)}")
     free = free if "free" in entry else [SYMBOL]
     regions = [dataclasses.replace(region, free=region.is_among(free)) for region in regions]
-    blank = read(_inside(folder, entry["blank"]))
     return Sign(entry["name"], blank, tuple(regions), entry.get("gtsrb_class"))
 
 
@@ -205,19 +260,31 @@ def _checked(name: str, signs: Sequence[Sign]) -> Standard:
 
 def _inside(folder: Path, name: str) -> Path:
     """A standard from someone else must not copy the user's other files into a run."""
-    if name in _BLANKS:
-        return BUILT_IN / f"gtsrb7/blanks/{name}.svg"
+    if name.lower() in _BLANKS:
+        return BUILT_IN / f"gtsrb7/blanks/{name.lower()}.svg"
+    if "\0" in name:
+        raise InputError(f"{name!r} is not a file's name; write backslashes in it as /")
     file = (folder / name.replace("\\", "/")).resolve()
     if not file.is_relative_to(folder):
         raise InputError(f"the file {name!r} lies outside the standard's folder; move it inside")
     return file
 
 
+def _named_color(text: str) -> Color:
+    try:
+        red, green, blue, *alpha = ImageColor.getrgb(text.strip())
+    except ValueError:
+        raise InputError(f'color is {text!r}; give a name, or text such as "#0044cc"') from None
+    if alpha not in ([], [255]) or max(red, green, blue) > 255:
+        raise InputError(f"color is {text!r}; give an opaque one, with channels up to 255")
+    return as_color([red / 255, green / 255, blue / 255])
+
+
 def _color(table: dict[str, Any]) -> Color | None:
     if (value := table.get("color")) is None:
         return None
     if isinstance(value, str):
-        return as_color([channel / 255 for channel in ImageColor.getrgb(value.strip())[:3]])
+        return _named_color(value)
     if len(value) != 3 or not all(isinstance(c, int | float) and 0 <= c <= 1 for c in value):
         raise InputError(
             f'color is {value}; give three numbers in [0, 1], or text such as "#0044cc"'

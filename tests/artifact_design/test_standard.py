@@ -1,5 +1,6 @@
 import base64
 import csv
+import dataclasses
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import ndimage
 import artifact_design as ad
 from artifact_design.drawings import Drawing
 from artifact_design.lettering import built_in_font
+from patch3d.core.errors import InputError
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 10 10">{}</svg>'
 NESTED = base64.b64encode(SVG.format('<image href="dot.png"/>').encode()).decode()
@@ -46,7 +48,7 @@ def test_svg_and_png_drawings_are_composed_in_their_colours(file):
 
 
 def test_a_built_in_blank_needs_no_file(file):
-    file.write_text(TOML.replace("blank.svg", "triangle"))
+    file.write_text(TOML.replace("blank.svg", "Triangle"))
     assert ad.load_standard(file).signs[0].blank == ad.load_standard().signs[6].blank
 
 
@@ -89,6 +91,8 @@ def test_the_saved_artwork_and_colour_table_show_the_standard(file, tmp_path):
         ("color =", "colour =", "did you mean 'color'"),
         ('"#0000ff"', "[0, 0, 255]", r"three numbers in \[0, 1\]"),
         ('"dot"', '"left"', "two signs have name = 'left'"),
+        ("#0000ff", "#00f8", "give an opaque one"),
+        ("#0000ff", "bleu", "give a name"),
         ('"dot"', "3", "type str"),
         ('pictogram = "left.svg"', "", "sign 1 has no 'pictogram'"),
         ("left.svg", "none.svg", r"none\.svg"),
@@ -107,7 +111,7 @@ def test_the_saved_artwork_and_colour_table_show_the_standard(file, tmp_path):
 )
 def test_a_faulty_file_names_its_cause(file, old, new, message):
     file.write_text(TOML.replace(old, new, 1))
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         ad.load_standard(file)
 
 
@@ -123,7 +127,7 @@ def test_a_faulty_file_names_its_cause(file, old, new, message):
 )
 def test_a_drawing_cannot_depend_on_anything_outside_it(file, body, message):
     file.with_name("left.svg").write_text(SVG.format(body))
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(InputError, match=message):
         ad.load_standard(file)
 
 
@@ -141,3 +145,53 @@ def test_plates_show_each_character_upright_with_ink_and_ground_free():
         assert np.mean(np.array(ours) == np.array(theirs)) > 0.93, name
     two = ad.Standard("two", plates.signs[10:12])
     assert [len(set(fonts)) for fonts in ad.load_pool(two, "fonts").values()] == [5, 5]
+
+
+@pytest.mark.parametrize("blank", ["round", "triangle"])
+def test_lettering_lies_on_the_white_field_and_fills_it(file, blank):
+    signs = "".join(f'[[signs]]\nname = "{name}"\n' for name in ("30", "120"))
+    file.write_text(f'[every_sign]\nblank = "{blank}"\nfont = "DejaVuSans"\n{signs}')
+    for sign in ad.load_standard(file).signs:
+        ink = sign.symbols[0].drawing.pixels[..., 3] > 0.1
+        white = sign.blank.pixels.min(-1) > 0.99
+        assert white[ndimage.binary_dilation(ink, iterations=2)].all()
+        assert not white[ndimage.binary_dilation(ink, iterations=12)].all()
+
+
+@pytest.mark.parametrize(
+    ("blank", "message"),
+    [
+        ('<circle cx="5" cy="5" r="2"/>', "spans only 40% of its page"),
+        ('<circle cx="5" cy="5" r="4" fill="none" stroke="red"/>', "transparent inside"),
+    ],
+)
+def test_a_blank_that_is_lost_on_its_page_or_hollow_is_refused(file, blank, message):
+    file.with_name("blank.svg").write_text(SVG.format(blank))
+    file.with_name("left.svg").write_text(SVG.format('<circle cx="5" cy="5" r="1"/>'))
+    with pytest.raises(InputError, match=rf"sign 1, on blank\.svg: .*{message}"):
+        ad.load_standard(file)
+
+
+def test_a_saved_drawing_stays_as_its_model_learnt_it_until_it_is_replaced(file, tmp_path):
+    figma = SVG.format(
+        '<rect width="{}" height="10" style="fill:red;fill:color(display-p3 1 0 0)"/>'
+    )
+    left, dot = ad.load_standard(file).signs
+    black = ad.Region("symbol", Drawing("figma.svg", figma.format(5).encode()))
+    learnt = ad.Standard("learnt", (dataclasses.replace(left, regions=(black,)), dot))
+    saved = ad.save_standard(tmp_path / "saved", learnt)
+    assert ad.load_standard(saved).sha256 == learnt.sha256
+    assert learnt.colors[0].tolist() == [0, 0, 0]
+    saved.with_name("figma.svg").write_text(figma.format(6))
+    assert ad.load_standard(saved).colors[0].tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("name", ["standard.toml", "left.svg", "dot.png"])
+@pytest.mark.parametrize("kept_bytes", [None, 0, 45])
+def test_a_damaged_saved_standard_is_refused_with_the_remedy(file, tmp_path, name, kept_bytes):
+    damaged = ad.save_standard(tmp_path / "saved", ad.load_standard(file)).with_name(name)
+    damaged.write_bytes(damaged.read_bytes()[:kept_bytes])
+    if kept_bytes is None:
+        damaged.unlink()
+    with pytest.raises(InputError, match=f"{name}.*restore it from a copy"):
+        ad.load_standard(tmp_path / "saved")

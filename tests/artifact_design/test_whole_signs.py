@@ -4,6 +4,7 @@ import pytest
 import artifact_design as ad
 from artifact_design.drawings import Drawing
 from artifact_design.synthesis import Synthesizer
+from patch3d.core.errors import InputError
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 100 100">{}</svg>'
 DISC = '<circle cx="50" cy="50" r="{}" fill="{}"/>'
@@ -78,14 +79,14 @@ def test_searched_colours_are_synthesised_as_the_recoloured_standard_is(standard
 def test_a_folder_that_cannot_be_read_whole_is_refused(tmp_path):
     shade = '<linearGradient id="g"><stop/><stop offset="1" stop-color="red"/></linearGradient>'
     (tmp_path / "a.svg").write_text(SVG.format(shade + DISC.format(50, "url(#g)")))
-    with pytest.raises(ValueError, match="has 1 signs"):
+    with pytest.raises(InputError, match="has 1 signs"):
         ad.load_standard(tmp_path)
     (tmp_path / "b.svg").write_text(SVG.format(SIGNS["2_blue"]))
-    with pytest.raises(ValueError, match=r"a\.svg apart: it has shading"):
+    with pytest.raises(InputError, match=r"a\.svg apart: it has shading"):
         ad.load_standard(tmp_path)
     for other, message in [("z.png", "would be left out"), ("mine.toml", "give that file")]:
         (tmp_path / other).touch()
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(InputError, match=message):
             ad.load_standard(tmp_path)
 
 
@@ -98,3 +99,66 @@ def test_real_signs_of_every_outline_keep_their_look(data, tmp_path):
     assert [len(sign.symbols) for sign in standard.signs] == [2, 0, 0, 1, 4, 1]
     for sign in standard.signs:
         assert_looks_like(sign, tmp_path / f"{sign.name}.svg")
+
+
+RING = DISC.format(48, "#c1121c") + DISC.format(38, "white")
+BAR = '<rect x="40" y="30" width="20" height="40" {}/>'
+CLEAN = RING + BAR.format("")
+GRADIENT = '<linearGradient id="g"><stop/><stop offset="1" stop-color="{}"/></linearGradient>'
+PAGE = '<rect width="100" height="100" fill="{}"/>'
+
+
+def beside_clean(folder, text):
+    (folder / "a.svg").write_text(text)
+    (folder / "b.svg").write_text(SVG.format(CLEAN))
+    return ad.load_standard(folder)
+
+
+def test_a_sign_on_a_larger_page_is_the_clean_sign(tmp_path):
+    a4 = SVG.replace(
+        'viewBox="0 0 100 100"', 'width="210mm" height="297mm" viewBox="-9 -80 210 297"'
+    )
+    standard = beside_clean(tmp_path, a4.format(CLEAN))
+    assert standard.shapes.tolist() == [0, 0]
+    on_page, clean = ([(r.name, r.color, r.free) for r in s.regions] for s in standard.signs)
+    assert on_page == clean
+    assert_looks_like(standard.signs[0], tmp_path / "b.svg")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (GRADIENT.format("#08f") + RING + BAR.format('fill="url(#g)"'), "shaded"),
+        (GRADIENT.format("#002") + RING + BAR.format('fill="url(#g)"'), "shaded"),
+        (CLEAN + '<rect width="12" height="12" opacity="0.3"/>', "translucent"),
+        (
+            RING
+            + '<path d="M30 30l40 9-40 9 40 9-40 9" fill="none" stroke="#000" stroke-width=".15"/>',
+            "too thin",
+        ),
+        (PAGE.format("white") + CLEAN, "a background fills its page"),
+        (PAGE.format("#1e1e1e") + DISC.format(30, "blue") + DISC.format(15, "white"), "background"),
+        (
+            '<circle cx="50" cy="50" r="43" fill="none" stroke="red" stroke-width="10"/>'
+            + BAR.format(""),
+            "transparent inside",
+        ),
+    ],
+)
+def test_a_sign_that_would_be_traced_wrongly_is_refused(tmp_path, body, message):
+    with pytest.raises(InputError, match=rf"a\.svg apart: .*{message}"):
+        beside_clean(tmp_path, SVG.format(body))
+
+
+def test_square_signs_are_not_taken_for_backgrounds(tmp_path):
+    frame = '<rect x="4" y="4" width="92" height="92" fill="none" stroke="#000" stroke-width="3"/>'
+    (tmp_path / "framed.svg").write_text(SVG.format(PAGE.format("white") + frame + BAR.format("")))
+    (tmp_path / "plain.svg").write_text(SVG.format(PAGE.format("white") + BAR.format("")))
+    for sign in ad.load_standard(tmp_path).signs:
+        assert [region.color for region in sign.symbols] == [(0, 0, 0)]
+
+
+def test_a_speck_that_tracing_loses_is_named(tmp_path, caplog):
+    beside_clean(tmp_path, SVG.format(CLEAN + '<circle cx="25" cy="50" r="0.8" fill="blue"/>'))
+    (message,) = caplog.messages
+    assert "a.svg has hairlines or specks" in message
