@@ -23,6 +23,7 @@ from patch3d.core.files import read_text, write_bytes, write_text
 from patch3d.core.images import to_bytes
 from patch3d.core.report import Table, write_csv
 from patch3d.core.settings import hint
+from patch3d.core.tables import read_table
 
 FORMAT_VERSION = 1
 MAX_SIGNS, MAX_REGIONS = 500, 32
@@ -76,9 +77,25 @@ def _read(file: Path) -> Standard:
     except (RecursionError, ValueError) as error:
         raise InputError(f"{file} is not valid TOML: {error}") from None
     try:
-        return _parse(document, file.resolve())
+        standard = _parse(document, file.resolve())
     except InputError as error:
         raise InputError(f"{file}: {error}") from None
+    if _was_saved(file) and file.with_name("scenes.safetensors").is_file():
+        _check_not_cut_short(file, standard)
+    return standard
+
+
+def _check_not_cut_short(file: Path, standard: Standard) -> None:
+    """A trained model's standard that is cut at the end of a line is still valid TOML."""
+    listed = list(read_table(file.with_name(_COLORS), "region"))
+    regions = [region for sign in standard.signs for region in sign.regions]
+    if not listed:
+        return
+    lost_color = regions[-1].color is None and listed[-1].get("color", "").startswith("#")
+    if len(regions) < len(listed) or lost_color:
+        raise InputError(
+            f"{file} ends before all that {_COLORS} lists; delete that table if you meant it"
+        )
 
 
 def _was_saved(file: Path) -> bool:

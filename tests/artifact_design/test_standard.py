@@ -195,3 +195,15 @@ def test_a_damaged_saved_standard_is_refused_with_the_remedy(file, tmp_path, nam
         damaged.unlink()
     with pytest.raises(InputError, match=f"{name}.*restore it from a copy"):
         ad.load_standard(tmp_path / "saved")
+
+
+def test_a_models_standard_is_refused_wherever_it_is_cut(tmp_path):
+    standard = ad.Standard("three", ad.load_standard().signs[:3]).with_colors(np.eye(3))
+    saved = ad.save_standard(tmp_path, standard)
+    saved.with_name("scenes.safetensors").touch()
+    assert ad.load_standard(saved) == standard
+    lines = saved.read_text().splitlines(keepends=True)
+    for count in range(len(lines) - 18, len(lines)):
+        saved.write_text("".join(lines[:count]))
+        with pytest.raises(InputError, match="restore it from a copy"):
+            ad.load_standard(saved)
