@@ -1,4 +1,4 @@
-"""Reading the user study's answers, and comparing its conditions (design paper, Figure 11)."""
+"""Comparing the conditions of the user study (design paper, Figure 11)."""
 
 import dataclasses
 from pathlib import Path
@@ -6,14 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from artifact_design.experiments.answer_files import read_answers
 from patch3d.core import plots
 from patch3d.core.classifier import digest, plain_name
 from patch3d.core.errors import InputError
 from patch3d.core.experiment import Experiment
-from patch3d.core.report import Figure, Findings, Table
+from patch3d.core.report import Block, Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import Settings, hint, setting
-from patch3d.core.tables import Row, read_table
+
+_SIGNIFICANCE = 0.05
+_ROUNDING = 1e-9
+
+Scores = dict[str, np.ndarray]  # The participants' accuracies in each condition.
+Comparison = dict[str, dict[str, Any]]  # Each condition's `participants`, `mean` and `test`.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,60 +32,15 @@ class AnswersSettings(Settings):
     )
 
 
-@dataclasses.dataclass
-class Participant:
-    condition: str
-    questions: int
-    correct: dict[int, bool]
+def outlier_limit(accuracies: np.ndarray, questions: int) -> float:
+    """Returns Tukey's lower fence over all conditions together, or 0 if there can be none.
 
-    @property
-    def accuracy(self) -> float:
-        return sum(self.correct.values()) / self.questions
-
-
-def _cell(row: Row, column: str) -> str:
-    """Without the apostrophe that kept a spreadsheet from taking it for a formula."""
-    return plain_name(row.text(column).removeprefix("'"))
-
-
-def read_answers(source: Path) -> dict[str, Participant]:
-    """A file that was sent twice counts once; answers that contradict each other are an error."""
-    files = [
-        f for f in sorted(source.rglob("*")) if f.suffix.lower() == ".csv" and f.name[0] not in ".~"
-    ]
-    people: dict[str, Participant] = {}
-    tables = files if source.is_dir() else [source]
-    rows = [row for file in tables for row in read_table(file, "participant")]
-    classes = {_cell(row, "truth") for row in rows}
-    for row in rows:
-        name, condition = _cell(row, "participant"), _cell(row, "condition")
-        truth, answer = _cell(row, "truth"), _cell(row, "answer")
-        if answer not in classes:
-            raise InputError(f"{row.where}: the answer {answer!r} is none of the signs asked about")
-        person = people.setdefault(name, Participant(condition, row.integer("questions"), {}))
-        if not 1 <= (question := row.integer("question")) <= person.questions:
-            raise InputError(f"{row.where}: question is {question}; give 1 to {person.questions}")
-        if (person.condition, person.correct.setdefault(question, truth == answer)) != (
-            condition,
-            truth == answer,
-        ):
-            raise InputError(f"{row.where}: contradicts an earlier line of {name!r}")
-    for name, person in people.items():
-        if len(person.correct) != person.questions:
-            raise InputError(
-                f"{name!r} has {len(person.correct)} of {person.questions} answers; "
-                "restore the others, or remove these"
-            )
-    if not people:
-        raise InputError(
-            f"{source} holds no answers; give the CSV files that the questionnaire saves"
-        )
-    return people
-
-
-def outlier_limit(accuracies: np.ndarray) -> float:
-    """Tukey's lower fence, over all conditions together."""
+    Accuracies come in steps of one question. If the quartiles are less than a step apart,
+    their distance says nothing of the spread, and a fence would drop anyone who slipped once.
+    """
     first, third = np.quantile(accuracies, [0.25, 0.75])
+    if third - first < 1 / questions - _ROUNDING:
+        return 0.0
     return float(first - 1.5 * (third - first))
 
 
@@ -94,6 +55,45 @@ def welch(sample: np.ndarray, baseline: np.ndarray) -> dict[str, float] | None:
     return {"difference": float(sample.mean() - baseline.mean()), "t": float(t), "p": float(p)}
 
 
+def _compare(scores: Scores, baseline: str) -> Comparison:
+    return {
+        name: {
+            "participants": len(accuracies),
+            "mean": float(accuracies.mean()) if len(accuracies) else None,
+            "test": None if name == baseline else welch(accuracies, scores[baseline]),
+        }
+        for name, accuracies in scores.items()
+    }
+
+
+def _describe(condition: dict[str, Any]) -> str:
+    if not condition["participants"]:
+        return "nobody is left"
+    text = f"{condition['mean']:.1%} correct, by {condition['participants']}"
+    if test := condition["test"]:
+        text += f"; {100 * test['difference']:+.1f} points, "
+        text += f"t = {test['t']:.2f}, p = {test['p']:.3g}"
+    return text
+
+
+def _is_significant(condition: dict[str, Any]) -> bool:
+    return condition["test"] is not None and condition["test"]["p"] < _SIGNIFICANCE
+
+
+def _summary(everyone: Comparison, remaining: Comparison, limit: float) -> dict[str, str]:
+    total = sum(condition["participants"] for condition in everyone.values())
+    excluded = total - sum(condition["participants"] for condition in remaining.values())
+    if excluded:
+        summary = {"Participants": f"{total}; {excluded} scored below {limit:.1%}, as outliers"}
+    else:
+        summary = {"Participants": f"{total}; nobody is excluded"}
+    for name in everyone:
+        summary[f"Condition {name}"] = _describe(everyone[name])
+        if excluded:
+            summary[f"Condition {name}, without outliers"] = _describe(remaining[name])
+    return summary
+
+
 class AnswersExperiment(Experiment):
     name = "answers"
     defaults = AnswersSettings()
@@ -106,56 +106,73 @@ class AnswersExperiment(Experiment):
             raise InputError("--workdir lies inside --answers; move it")
         self.people = read_answers(Path(settings.answers))
         self.baseline = plain_name(settings.baseline)
-        found = sorted({person.condition for person in self.people.values()})
-        if self.baseline not in found:
+        answered = sorted({person.condition for person in self.people.values()})
+        if self.baseline not in answered:
             raise InputError(
-                f"nobody had the --baseline {self.baseline!r}; {hint(self.baseline, found)}"
+                f"nobody had the --baseline {self.baseline!r}; {hint(self.baseline, answered)}"
             )
-        self.conditions = list(dict.fromkeys([self.baseline, *found]))
+        self.conditions = list(dict.fromkeys([self.baseline, *answered]))
         self.inputs = {"answers_sha256": digest(np.array(repr(sorted(self.people.items()))))}
 
     def evaluate(self, folder: Path) -> Findings:
+        anyone = next(iter(self.people.values()))  # All had the same study and questions.
         accuracies = np.array([person.accuracy for person in self.people.values()])
         conditions = np.array([person.condition for person in self.people.values()])
-        limit = outlier_limit(accuracies)
-        kept = accuracies >= limit - 1e-9
-        scores = {name: accuracies[kept & (conditions == name)] for name in self.conditions}
-        metrics: dict[str, Any] = {}
-        summary = {
-            "Participants": f"{kept.sum()} of {len(kept)}; the rest scored below {limit:.1%}"
-        }
-        for name, own in scores.items():
-            test = None if name == self.baseline else welch(own, scores[self.baseline])
-            metrics[name] = {
-                "participants": len(own),
-                "mean": float(own.mean()) if len(own) else None,
-                "test": test,
-            }
-            summary[f"Condition {name}"] = (
-                f"{own.mean():.1%} correct, by {len(own)}" if len(own) else "nobody is left"
-            )
-            if test:
-                summary[f"Condition {name}"] += (
-                    f"; {100 * test['difference']:+.1f} points, "
-                    f"t = {test['t']:.2f}, p = {test['p']:.3g}"
-                )
+        limit = outlier_limit(accuracies, anyone.questions)
+        kept = accuracies >= limit - _ROUNDING
+        all_scores = {name: accuracies[conditions == name] for name in self.conditions}
+        kept_scores = {name: accuracies[kept & (conditions == name)] for name in self.conditions}
+        everyone = _compare(all_scores, self.baseline)
+        remaining = _compare(kept_scores, self.baseline)
         rows = zip(self.people, conditions.tolist(), accuracies, kept.astype(int), strict=True)
         return Findings(
             title="How well people read the signs",
-            metrics={"conditions": metrics, "outlier_limit": limit, "excluded": int((~kept).sum())},
-            summary=summary,
-            sections={
-                "Figure 11": [
-                    Figure(
-                        "figure11",
-                        "Each participant's accuracy, and the means.",
-                        plots.strips(scores, "correct answers"),
-                    ),
-                    "Participants more than 1.5 interquartile ranges below the first quartile of "
-                    f"all are left out. Each condition is compared with {self.baseline} by a "
-                    "two-sided Welch t-test, uncorrected for their number. The paper found means "
-                    "of 94% (original), 90% (digital; p < 0.01) and 93% (physical; p = 0.11).",
-                ]
+            metrics={
+                "study": anyone.study,
+                "everyone": everyone,
+                "conditions": remaining,
+                "outlier_limit": limit,
+                "excluded": int((~kept).sum()),
             },
+            summary=_summary(everyone, remaining, limit),
+            sections={"Figure 11": self._figures(all_scores, kept_scores, not kept.all())},
             records={"participants": Table(["participant", "condition", "accuracy", "kept"], rows)},
+            warnings=self._warnings(everyone, remaining, anyone.study),
         )
+
+    def _figures(self, all_scores: Scores, kept_scores: Scores, any_excluded: bool) -> list[Block]:
+        def figure(name: str, whose: str, scores: Scores) -> Figure:
+            caption = f"The accuracy of {whose}, and the means."
+            return Figure(name, caption, plots.strips(scores, "correct answers"))
+
+        if any_excluded:
+            figures = [
+                figure("figure11_everyone", "every participant", all_scores),
+                figure("figure11", "each participant who is no outlier", kept_scores),
+            ]
+        else:
+            figures = [figure("figure11", "every participant", all_scores)]
+        return [
+            *figures,
+            "An outlier is more than 1.5 interquartile ranges below the first quartile of all "
+            "participants. If the quartiles are less than one question apart, nobody counts as "
+            f"one. Each condition is compared with {self.baseline} by a two-sided Welch t-test, "
+            "uncorrected for their number. The test needs two people in each condition, and "
+            "scores that vary in at least one. The paper found means of 94% (original), 90% "
+            "(digital; p < 0.01) and 93% (physical; p = 0.11).",
+        ]
+
+    def _warnings(
+        self, everyone: Comparison, remaining: Comparison, study: str | None
+    ) -> list[str]:
+        warnings = [
+            f"Whether {name} differs from {self.baseline} at p < {_SIGNIFICANCE} depends on "
+            "leaving out the outliers; report both figures."
+            for name in self.conditions
+            if _is_significant(everyone[name]) != _is_significant(remaining[name])
+        ]
+        if study is None:
+            warnings.append(
+                "The files carry no study's digest; check that they all come from one page."
+            )
+        return warnings

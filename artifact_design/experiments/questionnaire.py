@@ -2,17 +2,19 @@
 
 import base64
 import dataclasses
+import hashlib
+import json
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from artifact_design.scene_files import load_scenes
+from artifact_design.scene_files import load_scenes, scenes_digest
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard
 from artifact_design.synthesis import Synthesizer, render_split
 from patch3d.core import plots
-from patch3d.core.classifier import digest, plain_name
+from patch3d.core.classifier import plain_name
 from patch3d.core.errors import InputError
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import write_text
@@ -54,30 +56,41 @@ class QuestionnaireExperiment(Experiment):
     trains = False
 
     def __init__(self, settings: QuestionnaireSettings, run: Run) -> None:
-        self.settings, self.standards = settings, _conditions(settings.conditions)
-        self.scenes = load_scenes(settings.scenes, next(iter(self.standards.values())))
-        self.inputs = {
-            "standards_sha256": digest(
-                (np.array([s.sha256 for s in self.standards.values()]), self.scenes)
-            )
+        self.settings = settings
+        self.standards = _conditions(settings.conditions)
+        first = next(iter(self.standards.values()))
+        self.class_names = first.class_names
+        self.scenes = load_scenes(settings.scenes, first)
+        self.rows = _question_rows(settings, len(self.class_names))
+        self.digest = self._study_digest(scenes_digest(settings.scenes, first))
+        self.inputs = {}  # An interrupted run keeps nothing that would have to match.
+
+    def _study_digest(self, scenes_sha256: str) -> str:
+        """Names the study by what its pictures are made from, so alike on every processor."""
+        ingredients = {
+            "conditions": [(name, standard.sha256) for name, standard in self.standards.items()],
+            "classes": self.class_names,
+            "scenes": scenes_sha256,
+            "seed": self.settings.seed,
+            "rows": self.rows,
         }
+        sha256 = hashlib.sha256(json.dumps(ingredients).encode()).hexdigest()
+        return f"study-{sha256[:16]}"  # The prefix keeps a spreadsheet from reading a number.
 
     def evaluate(self, folder: Path) -> Findings:
-        s, names = self.settings, next(iter(self.standards.values())).class_names
-        # One key and one choice of rows give every condition the same scenes and augmentations.
-        rng, count = np.random.default_rng(s.seed), len(names)
-        rows = [
-            label + count * int(turn)
-            for label in range(count)
-            for turn in rng.choice(_DRAWN_FROM, s.questions_per_class, replace=False)
-        ]
-        conditions, sections = [], {}
+        conditions = []
+        sections = {}
         for number, (name, standard) in enumerate(self.standards.items()):
-            synthesizer = Synthesizer.create(standard, self.scenes)
-            test = render_split(jax.random.key(s.seed), synthesizer, "test", count * _DRAWN_FROM)
+            # One key and one choice of rows give every condition the same scenes and augmentations.
+            test = render_split(
+                jax.random.key(self.settings.seed),
+                Synthesizer.create(standard, self.scenes),
+                "test",
+                len(self.class_names) * _DRAWN_FROM,
+            )
             legend = list(standard.artwork())
-            images = list(test.images[rows])
-            labels = test.labels[rows].tolist()
+            images = list(test.images[self.rows])
+            labels = test.labels[self.rows].tolist()
             conditions.append(
                 {
                     "name": name,
@@ -85,32 +98,48 @@ class QuestionnaireExperiment(Experiment):
                     "images": list(map(_link, images)),
                 }
             )
-            png = plots.gallery(
-                [
-                    legend[:10],
-                    *(
-                        images[i :: s.questions_per_class][:10]
-                        for i in range(s.questions_per_class)
-                    ),
-                ],
-                [names[:10]],
-            )
-            sections[f"Condition {name}"] = [
-                Figure(
-                    f"condition_{number}", "The legend and the questions (Figures 9 and 10).", png
-                )
-            ]
-        study = {"classes": names, "labels": labels, "conditions": conditions}
+            sections[f"Condition {name}"] = [self._gallery(f"condition_{number}", legend, images)]
+        study = {
+            "digest": self.digest,
+            "classes": self.class_names,
+            "labels": labels,
+            "conditions": conditions,
+        }
         folder.mkdir(parents=True, exist_ok=True)
         page = fill_template("artifact_design.experiments", "questionnaire.html.jinja", study=study)
         write_text(folder / "questionnaire.html", page)
         return Findings(
             title="A questionnaire on how well people read the signs",
-            metrics={"conditions": list(self.standards), "questions": len(rows)},
-            summary={"The page": str(folder / "questionnaire.html"), "Questions": str(len(rows))},
+            metrics={
+                "study": self.digest,
+                "conditions": list(self.standards),
+                "questions": len(self.rows),
+            },
+            summary={
+                "The page": str(folder / "questionnaire.html"),
+                "Questions": str(len(self.rows)),
+                "Digest": self.digest,
+            },
             sections=sections,
             records={},
         )
+
+    def _gallery(self, name: str, legend: list[np.ndarray], images: list[np.ndarray]) -> Figure:
+        """The first ten classes in columns, each with its questions under its sign."""
+        per_class = self.settings.questions_per_class
+        questions = [images[turn::per_class][:10] for turn in range(per_class)]
+        png = plots.gallery([legend[:10], *questions], [self.class_names[:10]])
+        return Figure(name, "The legend and the questions (Figures 9 and 10).", png)
+
+
+def _question_rows(settings: QuestionnaireSettings, class_count: int) -> list[int]:
+    """The test images to ask about, class by class. Image `i` shows class `i % class_count`."""
+    rng = np.random.default_rng(settings.seed)
+    return [
+        label + class_count * int(turn)
+        for label in range(class_count)
+        for turn in rng.choice(_DRAWN_FROM, settings.questions_per_class, replace=False)
+    ]
 
 
 def _link(image: np.ndarray) -> str:
