@@ -40,7 +40,6 @@ def read_answers(source: Path) -> dict[str, Participant]:
         raise InputError(
             f"{source} holds no answers; give the CSV files that the questionnaire saves"
         )
-    _check_one_digest(rows)
     signs = {_cell(row, "truth") for row in rows}
     rows_by_name: dict[str, list[Row]] = {}
     for row in rows:
@@ -48,6 +47,7 @@ def read_answers(source: Path) -> dict[str, Participant]:
             raise InputError(f"{row.where}: the answer {answer!r} is none of the signs asked about")
         rows_by_name.setdefault(_cell(row, "participant"), []).append(row)
     people = {name: _participant(name, lines) for name, lines in rows_by_name.items()}
+    _check_one_digest(rows)
     _check_same_questions(list(rows_by_name.values()))
     return people
 
@@ -118,8 +118,10 @@ def _check_same_questions(participants_rows: list[list[Row]]) -> None:
         if count != first_count:
             difference = f"has {count} questions, but {first[0].where} has {first_count}"
         elif signs != first_signs:
-            sign = min(signs ^ first_signs)
-            difference = f"only one of this participant and {first[0].where} was shown {sign!r}"
+            odd_signs = sorted(signs ^ first_signs)[:4]
+            difference = f"the signs {odd_signs} are asked only here or only at {first[0].where}"
         else:
             continue
-        raise InputError(f"{rows[0].where}: {difference}; give the answers of one study at a time")
+        raise InputError(
+            f"{rows[0].where}: {difference}; undo any edit, or give one study's answers at a time"
+        )

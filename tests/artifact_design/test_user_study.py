@@ -342,7 +342,7 @@ def test_a_difference_that_the_exclusions_hide_is_reported(train, tmp_path, caps
         ("study-1", of_study("study-2", simulated("b", "x", 9)), "study-2, but .*a.csv.* study-1"),
         ("study-1", HEADER + simulated("b", "x", 9), "an unnamed study, but .* study-1"),
         ("", HEADER + simulated("b", "x", 9, questions=28), "28 questions, but .* has 14"),
-        ("", HEADER + simulated("b", "x", 9).replace("children", "stop"), "was shown 'children'"),
+        ("", HEADER + simulated("b", "x", 9).replace("children", "stop"), "'children', 'stop'"),
     ],
     ids=["two digests", "one digest", "other length", "other signs"],
 )
@@ -389,6 +389,7 @@ def test_the_statistics_of_simulated_answers_are_scipys(train, tmp_path):
         (HEADER + simulated("a", "x", 9) + simulated("a", "x", 9, 12), "line 16: contradicts"),
         (simulated("a", "x", 9), "no participant column"),
         (HEADER + simulated("a", "x", 9).replace("children,9", "child,9"), "line 3: the answer"),
+        (of_study("study-1", simulated("a", "x", 9)) + "Total\n", "line 16: has no truth"),
         (HEADER, "holds no answers"),
     ],
 )
