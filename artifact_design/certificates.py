@@ -24,7 +24,7 @@ _TIMEOUT_SECONDS = 300
 
 def certify(
     classifier: Classifier,
-    images: Float[ArrayLike, "n h w 3"],
+    images: Float[ArrayLike, "n h w c"],
     labels: Int[ArrayLike, " n"],
     epsilon: float = 8 / 255,
 ) -> Bool[np.ndarray, " n"]:
@@ -76,7 +76,7 @@ def check_property_size(count: int, size: tuple[int, ...]) -> None:
 def export_properties(
     folder: str | Path,
     classifier: Classifier,
-    images: Float[ArrayLike, "n h w 3"],
+    images: Float[ArrayLike, "n h w c"],
     labels: Int[ArrayLike, " n"],
     epsilon: float = 8 / 255,
 ) -> None:

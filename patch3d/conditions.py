@@ -12,6 +12,12 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from patch3d.core.settings import Range, Settings, setting
 
 
+def luma(colors: Float[Array, "*n 3"]) -> Float[Array, "*n 1"]:
+    """The grey that a one-channel camera sees (ITU-R BT.601). Black and white stay exact."""
+    red, green, blue = jnp.split(jnp.asarray(colors), 3, -1)
+    return green + 0.299 * (red - green) + 0.114 * (blue - green)
+
+
 class Shot(NamedTuple):
     """One draw of the conditions."""
 
@@ -56,7 +62,7 @@ class Conditions(Settings):
         gain = light * (1 + self.color_shift * (2 * u[4:] - 1))
         return Shot(gain, patch_light, blur, noise, noise_key)
 
-    def expose(self, shot: Shot, image: Float[Array, "h w 3"]) -> Float[Array, "h w 3"]:
+    def expose(self, shot: Shot, image: Float[Array, "h w c"]) -> Float[Array, "h w c"]:
         """The picture of a whole scene, before the sensor clips it."""
         seen = self.optics(shot, image, jnp.zeros(2, int), image.shape[:2])
         if self.noise[1] > 0:
@@ -66,16 +72,17 @@ class Conditions(Settings):
     def optics(
         self,
         shot: Shot,
-        window: Float[Array, "wh ww 3"],
+        window: Float[Array, "wh ww c"],
         offset: Int[Array, "2"],
         shape: tuple[int, ...],
-    ) -> Float[Array, "wh ww 3"]:
+    ) -> Float[Array, "wh ww c"]:
         """Gain and blur, on a window of an image of `shape` that is zero elsewhere.
 
         Both are linear, so a patch's effect can be added to a picture exposed without it.
         """
+        lit = window * (shot.gain if window.shape[-1] == 3 else luma(shot.gain))
         if not self.blur_radius:
-            return window * shot.gain
+            return lit
 
         def blur(axis: int) -> Array:
             lines = offset[axis] + jnp.arange(window.shape[axis])
@@ -85,4 +92,4 @@ class Conditions(Settings):
             return (weights / weights.sum(1, keepdims=True))[:, lines]
 
         rows, cols = blur(0), blur(1)
-        return jnp.einsum("ih,hwc,jw->ijc", rows, window * shot.gain, cols, precision="highest")
+        return jnp.einsum("ih,hwc,jw->ijc", rows, lit, cols, precision="highest")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from patch3d.conditions import Conditions, Shot
+from patch3d.conditions import Conditions, Shot, luma
 from patch3d.core.checks import as_float, check_images
 from patch3d.core.errors import InputError
 from patch3d.core.warp import project
@@ -28,12 +28,12 @@ _BLEED = 1  # Pixels beyond the bounding box that the anti-aliasing filter may r
 class Backdrops(NamedTuple):
     """Photos, each with a draw of the conditions and its unclipped picture under them."""
 
-    photos: Float[Array, "n h w 3"]
+    photos: Float[Array, "n h w c"]
     shots: Shot | None
-    exposed: Float[Array, "n h w 3"]
+    exposed: Float[Array, "n h w c"]
 
     @property
-    def seen(self) -> Float[Array, "n h w 3"]:
+    def seen(self) -> Float[Array, "n h w c"]:
         """What the classifier sees without a patch."""
         return self.exposed if self.shots is None else self.exposed.clip(0, 1)
 
@@ -66,12 +66,13 @@ class Rig:
         sources: Int[Array, " n"],
         poses: Pose,
         window: Window,
-    ) -> tuple[Float[Array, "n wh ww 3"], Int[Array, "n 2"]]:
+    ) -> tuple[Float[Array, "n wh ww c"], Int[Array, "n 2"]]:
         """A window around each patch, and its first row and column.
 
         `patches` is one for all poses, or one for each. Pose i is in backdrop `sources[i]`.
         """
         shape, conditions = backdrops.photos.shape[1:3], self.conditions
+        patches = _as_seen_in(backdrops.photos, patches)
         geometry = (self.camera, self.side, shape, window, conditions.blur_radius)
         color, coverage, offsets = jax.vmap(
             lambda patch, pose: _layer(patch, pose, *geometry),
@@ -88,7 +89,7 @@ class Rig:
     @jax.jit
     def pictures(
         self, patch: Patch, backdrops: Backdrops, sources: Int[Array, " n"], poses: Pose
-    ) -> Float[Array, "n h w 3"]:
+    ) -> Float[Array, "n h w c"]:
         """As `draw`, but whole images."""
         return self.draw(patch, backdrops, sources, poses, backdrops.photos.shape[1:3])[0]
 
@@ -99,16 +100,16 @@ class Rig:
 
 def render_patch(
     patch: Float[ArrayLike, "ph pw channels"],
-    image: Float[ArrayLike, "h w 3"],
+    image: Float[ArrayLike, "h w c"],
     pose: Pose,
     camera: Camera = Camera(),
     side: float = DEFAULT_SIDE,
-) -> Float[Array, "h w 3"]:
+) -> Float[Array, "h w c"]:
     """Draws a flat patch into one image. Differentiable in `patch`.
 
     Args:
         patch: Texture in [0, 1], stretched over a square. A fourth channel is its opacity.
-        image: Background in [0, 1].
+        image: Background in [0, 1]. One of a single channel shows the patch's luma.
         pose: See `patch3d.geometry` for the conventions.
         camera: Pinhole intrinsics.
         side: The square's side, in the unit of the pose's position.
@@ -131,6 +132,7 @@ def render_patch(
 def _render(
     patch: Array, image: Array, pose: Pose, camera: Camera, side: float, window: Window
 ) -> Array:
+    patch = _as_seen_in(image, patch)
     color, coverage, offset = _layer(patch, pose, camera, side, image.shape[:2], window, 0)
     behind = crop(image[None], jnp.zeros(1, int), offset[None], window)
     return paste(image[None], _rounded_in(behind * (1 - coverage) + color), offset[None])[0]
@@ -143,6 +145,13 @@ def check_patch(patch: Any) -> Patch:
 def _check_side(side: float) -> None:
     if not isinstance(side, jax.core.Tracer) and not 0 < side < math.inf:
         raise InputError(f"side is {side}; give a positive length")
+
+
+def _as_seen_in(photos: Array, patches: Array) -> Array:
+    """A grey photo shows a patch's luma. Any opacity stays in the last channel."""
+    if photos.shape[-1] == 3:
+        return patches
+    return jnp.concatenate([luma(patches[..., :3]), patches[..., 3:]], -1)
 
 
 def _layer(
@@ -160,11 +169,11 @@ def _layer(
     offset = jnp.clip(first, 0, np.subtract(shape, window)).astype(jnp.int32)
     texels = jnp.array([[patch.shape[1]], [patch.shape[0]], [1]])
     matrix = texels * patch_from_image(pose, camera, side, shape)
-    if patch.shape[-1] == 3:
+    if patch.shape[-1] in (1, 3):  # Grey or RGB, with no opacity.
         return *project(patch, matrix, window, offset), offset
-    alpha = patch[..., 3:]
-    layers, _ = project(jnp.dstack([patch[..., :3] * alpha, alpha]), matrix, window, offset)
-    return layers[..., :3], layers[..., 3:], offset
+    alpha = patch[..., -1:]
+    layers, _ = project(jnp.dstack([patch[..., :-1] * alpha, alpha]), matrix, window, offset)
+    return layers[..., :-1], layers[..., -1:], offset
 
 
 def _rounded_in(composite: Array) -> Array:

@@ -33,7 +33,7 @@ class ModelSpec:
                 f"choose one of {', '.join(ARCHITECTURES)}"
             )
 
-    def maps(self, images: Float[Array, "n h w 3"]) -> Maps:
+    def maps(self, images: Float[Array, "n h w c"]) -> Maps:
         """The first layer's input."""
         return to_maps(self.inputs.normalize(images))
 
@@ -70,13 +70,13 @@ class Network(Classifier):
     def model(self) -> FoldedModel:
         return self.forward.args[0]
 
-    def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
+    def around(self, images: Float[Array, "m h w c"]) -> WindowLogits:
         return self._windowed(images, replay=False)
 
     def logits_with(
         self,
-        images: Float[Array, "n h w 3"],
-        windows: Float[Array, "n wh ww 3"],
+        images: Float[Array, "n h w c"],
+        windows: Float[Array, "n wh ww c"],
         offsets: Int[Array, "n 2"],
     ) -> Float[Array, "n classes"]:
         # An image seen once is cheapest with a dense forward and a windowed backward pass.
