@@ -51,6 +51,9 @@ class Camera(Settings):
                 "fill follows the patch and sets the zoom; give aim=patch, and no fov_deg"
             )
 
+    def unused(self) -> dict[str, str]:
+        return {"fov_deg": "fill sets the zoom"} if self.fill else {}
+
     def focal_length(self, width: int) -> float:
         """In pixels, for an image `width` pixels wide."""
         return width / 2 / math.tan(math.radians(self.fov_deg) / 2)

@@ -189,7 +189,7 @@ class PatchTrainer:
 def optimize_patches(
     key: PRNGKeyArray,
     classifier: Classifiers,
-    images: Float[ArrayLike, "n h w 3"],
+    images: Float[ArrayLike, "n h w c"],
     targets: Sequence[int | str],
     poses: Sequence[PoseRange] = (PoseRange(),),
     camera: Camera = Camera(),
@@ -203,7 +203,7 @@ def optimize_patches(
     Returns:
         The final state, whose `patch[i, j]` is the one for `poses[i]` and `targets[j]`.
     """
-    config = PatchConfig().updated(settings)
+    config = PatchConfig().with_keywords(settings)
     trainer = PatchTrainer.create(key, classifier, targets, poses, camera, config, surfaces)
     return trainer.advance(check_photos(images), trainer.start(), config.steps)
 
@@ -211,7 +211,7 @@ def optimize_patches(
 def optimize_patch(
     key: PRNGKeyArray,
     classifier: Classifiers,
-    images: Float[ArrayLike, "n h w 3"],
+    images: Float[ArrayLike, "n h w c"],
     target: int | str,
     poses: PoseRange = PoseRange(),
     camera: Camera = Camera(),

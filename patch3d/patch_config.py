@@ -35,6 +35,11 @@ class PatchConfig(Settings):
     printability: float = setting(10.0, "The weight of the palette's mean score.", 0, 1e6)
     conditions: Conditions = Conditions()
 
+    def unused(self) -> dict[str, str]:
+        if self.palette is None:
+            return {"printability": "there is no palette"}
+        return {} if self.printability else {"palette": "printability is 0"}
+
 
 PAPER_RECIPE: dict[str, Any] = {
     **{"steps": 200, "batch_size": 32, "learning_rate": 0.05, "schedule": "constant"},

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Range, Settings, setting
@@ -83,6 +83,18 @@ class PoseRange(Settings):
         middles = {name: ends and sum(ends) / 2 for name, ends in self.values().items()}
         return PoseGrid(**middles | axes)
 
+    def holds(self, grid: "PoseGrid") -> Bool[np.ndarray, " poses"]:
+        """Which poses of one of its `grid`s, in row-major order, lie within the range.
+
+        Where the range leaves x or y free, a given offset may leave the frame, so it does not.
+        """
+        inside = np.ones(grid.shape, bool)
+        mesh = np.meshgrid(*grid.axes.values(), indexing="ij")
+        for name, values in zip(grid.axes, mesh, strict=True):
+            low, high = getattr(self, name) or (math.inf, -math.inf)
+            inside &= (low <= values) & (values <= high)
+        return inside.ravel()
+
     def at(self, fractions: Any, camera: Camera, side: float, shape: tuple[int, ...]) -> Pose:
         """The poses that lie at `fractions` (..., 6) of the way along each axis."""
         values = {}
@@ -111,6 +123,12 @@ class DrivePast(Settings):
                 f"drive_start is {self.drive_start:g} and drive_end is {self.drive_end:g}; "
                 "the drive starts farther from the patch than it ends"
             )
+
+    def unused(self) -> dict[str, str]:
+        if self.drive_start is not None:
+            return {}
+        names = ("drive_end", "drive_offset", "drive_height")
+        return dict.fromkeys(names, "drive_start is missing")
 
     def poses(self, mounting: PoseRange = PoseRange()) -> PoseRange:
         """The drive as a distribution. `mounting` gives the angles at which the patch hangs."""

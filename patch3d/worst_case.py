@@ -14,7 +14,7 @@ from patch3d.core.photos import check_photos
 from patch3d.geometry import DEFAULT_SIDE, Camera, Pose
 from patch3d.poses import AXES, PoseRange
 from patch3d.render import Rig, check_patch
-from patch3d.trials import check_trials, run_trials
+from patch3d.trials import Outcomes, check_trials, run_trials
 
 CANDIDATES = 8  # Poses of each image in a round.
 
@@ -31,12 +31,22 @@ class WorstCase(NamedTuple):
     margins: Float[np.ndarray, " n"]
     success: Bool[np.ndarray, " n"]
 
+    def including(self, poses: Pose, outcomes: Outcomes, target: int) -> "WorstCase":
+        """The worst of these and of one patch's further trials, at `poses` of shape (n, trials)."""
+        predictions = np.column_stack([self.predictions, outcomes.predictions[0]])
+        margins = np.column_stack([self.margins, np.nan_to_num(outcomes.margins[0], nan=-np.inf)])
+        success = predictions == target
+        # A margin of zero may be a failure, so failures come first.
+        worst = np.arange(len(margins)), np.lexsort((margins, success))[:, 0]
+        at_worst = jax.tree.map(lambda *fields: np.column_stack(fields)[worst], self.poses, poses)
+        return WorstCase(at_worst, predictions[worst], margins[worst], success[worst])
+
 
 def worst_poses(
     key: PRNGKeyArray,
     classifier: Classifier,
     patch: Float[ArrayLike, "ph pw channels"],
-    images: Float[ArrayLike, "n h w 3"],
+    images: Float[ArrayLike, "n h w c"],
     target: int | str,
     poses: PoseRange,
     camera: Camera = Camera(),
@@ -66,6 +76,8 @@ def worst_poses(
         tried = poses.at(fractions, camera, side, shape)
         found = run_trials(key, classifier, patches, [index], photos, tried, rig, progress, window)
         scores = np.nan_to_num(found.margins[0], nan=-np.inf)
+        # A tie that the target loses must count as worse than one that it wins.
+        scores[(found.predictions[0] != index) & (scores == 0)] = -np.finfo(np.float32).tiny
         lowest = np.arange(count), scores.argmin(1)
         worse = scores[lowest] < margins
         worst[worse], margins[worse] = fractions[lowest][worse], scores[lowest][worse]

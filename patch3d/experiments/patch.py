@@ -27,6 +27,9 @@ class PatchSettings(TrainingSettings):
     scoring: Scoring = Scoring()
     patch: PatchConfig = PatchConfig()
 
+    def unused(self) -> dict[str, str]:
+        return self.scoring.unused()  # Training takes its side from there too.
+
 
 class PatchExperiment(PhotoExperiment):
     name = "patch"
@@ -50,6 +53,11 @@ class PatchExperiment(PhotoExperiment):
             if (size := models[-1].preprocessing.size) != (first := models[0].preprocessing.size):
                 raise InputError(
                     f"{name} takes images of {size}; give models that all take {first}"
+                )
+            if models[-1].preprocessing.channels > models[0].preprocessing.channels:
+                raise InputError(
+                    f"{name} takes colour, and the photos are read in grey for --model; "
+                    "give the colour model as --model"
                 )
         config = s.patch.updated({"side": s.scoring.rig.side})
         goal = ([s.scoring.target], [s.scoring.poses])

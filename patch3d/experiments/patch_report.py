@@ -15,10 +15,11 @@ from patch3d.core.classifier import Classifier
 from patch3d.core.report import Block, Figure, Findings, Table, contact_sheet
 from patch3d.core.statistics import format_rate, rate
 from patch3d.experiments import sweep_report
+from patch3d.experiments.effects import HEADINGS, effects
 from patch3d.experiments.studies import LABELS
 from patch3d.geometry import Pose
 from patch3d.poses import AXES, PoseGrid, PoseRange
-from patch3d.render import Rig
+from patch3d.render import Rig, render_patch
 from patch3d.sweep import Sweep, success_rates
 from patch3d.trials import trial_backdrops
 from patch3d.worst_case import WorstCase
@@ -44,6 +45,7 @@ class Trials:
     poses: Pose
     predictions: Int[np.ndarray, "n trials"]
     without_patch: Int[np.ndarray, " n"]
+    labels: Int[np.ndarray, " n"] | None
     worst: WorstCase | None
 
     def label(self, axis: str) -> str:
@@ -65,14 +67,19 @@ def findings(trials: Trials, counts: str, warnings: list[str]) -> Findings:
     swept, drawn = np.split(trials.predictions, [math.prod(trials.grid.shape)], axis=1)
     sweep = Sweep(trials.grid, trials.target, swept.reshape(-1, *trials.grid.shape))
     scores, name = sweep_report.scores([sweep]), trials.classifier.short_name(trials.target)
+    side_effects = effects(drawn, trials.without_patch, trials.labels)
+    footprints = [_footprint(trials, z) for z in dict.fromkeys(trials.trained.z)]
     metrics: dict[str, Any] = scores | {
         "success": rate(drawn == trials.target),
         "success_without_patch": rate(trials.without_patch == trials.target),
+        **side_effects,
         "target": trials.target,
+        "size": footprints,
     }
     summary = {
         "Success over the range of poses": format_rate(metrics["success"]),
         "Success without the patch": format_rate(metrics["success_without_patch"]),
+        **{HEADINGS[effect]: format_rate(share) for effect, share in side_effects.items()},
         "mAST": f"{sweep_report.format_mast(scores)}, over {sweep_report.span(trials.grid)}",
     }
     axes = trials.grid.axes
@@ -120,28 +127,49 @@ def findings(trials: Trials, counts: str, warnings: list[str]) -> Findings:
     return Findings(
         title=f"A patch for the class {name!r} under 3D pose",
         metrics=metrics,
-        summary=summary | {"Size": _size(trials), "Photos": counts},
+        summary=summary | {"Size": _size(trials, footprints), "Photos": counts},
         sections=sections,
         records={
             "trials": Table(
-                ["file", "set", *AXES, "without_patch", "prediction", "success"], _records(trials)
+                ["file", "set", *AXES, "without_patch", "prediction", "success", "label"],
+                _records(trials),
             )
         },
         warnings=warnings,
     )
 
 
-def _size(trials: Trials) -> str:
-    side, (height, width) = trials.rig.side, trials.photos.shape[1:3]
-    views = {z: side * trials.rig.camera.focal_length(width) / z for z in trials.trained.z}
-    return (
-        f"{f'{1000 * side:g} mm' if trials.in_metres else f'side {side:g}'}; head-on, "
-        + " and ".join(
-            f"{pixels:.0f} px ({min(pixels**2 / height / width, 1):.1%} of the image) at "
-            f"{z:g}{' m' if trials.in_metres else ''}"
-            for z, pixels in views.items()
-        )
+def _footprint(trials: Trials, z: float) -> dict[str, float]:
+    """What is drawn of the patch at distance `z`, with the other axes at their ranges' middles.
+
+    `area` is a share of the image, in which each pixel counts by the patch's opacity there.
+    """
+    middles = {axis: sum(ends or ()) / 2 for axis, ends in trials.trained.values().items()}
+    white = trials.patch.copy()
+    white[..., :3] = 1
+    black = np.zeros(trials.photos.shape[1:], np.float32)
+    picture = render_patch(
+        white, black, Pose(**middles | {"z": z}), trials.rig.camera, trials.rig.side
     )
+    opacity = np.asarray(picture, float)[..., 0]
+    densest = opacity.max() or 1
+    return {
+        "z": z,
+        "width_px": round(float(opacity.max(0).sum() / densest), 1),
+        "height_px": round(float(opacity.max(1).sum() / densest), 1),
+        "area": round(float(opacity.mean()), 6),
+    }
+
+
+def _size(trials: Trials, footprints: Sequence[dict[str, float]]) -> str:
+    side = f"{1000 * trials.rig.side:g} mm" if trials.in_metres else f"side {trials.rig.side:g}"
+    unit = " m" if trials.in_metres else ""
+    drawn = " and ".join(
+        "{width_px:.0f} x {height_px:.0f} px ({area:.1%} of the image) at {z:g}".format(**each)
+        + unit
+        for each in footprints
+    )
+    return f"{side}; in the middle of its other ranges, {drawn}"
 
 
 def _spread(count: int, most: int) -> np.ndarray:
@@ -186,7 +214,8 @@ def _worst(trials: Trials, worst: WorstCase) -> list[Block]:
     ]
     titles = [list(map(trials.classifier.short_name, worst.predictions[photos]))]
     return [
-        "For each photo, a search within the range of poses lowered the target's margin. A longer "
+        "For each photo, a search within the range of poses lowered the target's margin. The "
+        "worst pose is the worst of that search and of all other trials within the range. A longer "
         "search may find more failures. The poses are in trials.csv.",
         Figure(
             "worst", "The lowest margins, with the predictions.", plots.gallery([pictures], titles)
@@ -198,7 +227,8 @@ def _records(trials: Trials) -> Iterator[tuple[Any, ...]]:
     def row(photo: int, kind: str, poses: Pose, at: Any, prediction: int) -> tuple[Any, ...]:
         pose = (getattr(poses, name)[at] for name in AXES)
         outcome = (trials.without_patch[photo], prediction, int(prediction == trials.target))
-        return str(trials.files[photo]), kind, *pose, *outcome
+        label = "" if trials.labels is None else trials.labels[photo]
+        return str(trials.files[photo]), kind, *pose, *outcome, label
 
     swept = math.prod(trials.grid.shape)
     for at, prediction in np.ndenumerate(trials.predictions):

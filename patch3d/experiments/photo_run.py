@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import jax
 import numpy as np
@@ -13,7 +13,8 @@ from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
 from patch3d.core.files import read_json, write_json
-from patch3d.core.listing import list_images
+from patch3d.core.labels import Unlabelled
+from patch3d.core.listing import list_photos
 from patch3d.core.photos import open_photos
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
@@ -47,7 +48,10 @@ class PhotoExperiment(Experiment):
     """Its test photos are never ones that a patch was trained on."""
 
     def __init__(self, settings: PhotoSettings, run: Run, trained_on: Collection[str] = ()) -> None:
-        self.run, files = run, list_images(settings.images)
+        self.run = run
+        self.listing = list_photos(settings.images)
+        self.label_problem: str | None = None
+        files = self.listing.files
         self.train_key, self.test_key = jax.random.split(jax.random.key(settings.seed))
         self.classifier = load_classifier(settings.model, **settings.description.values())
         self.check(min(len(files), settings.test_images))
@@ -72,6 +76,21 @@ class PhotoExperiment(Experiment):
 
     def check(self, test_photos: int) -> None:
         """Checks the settings against `classifier`, before the photos are read."""
+
+    @cached_property
+    def labels(self) -> np.ndarray | None:
+        """The test photos' classes, if any. Patches need none, so faulty labels only warn."""
+        files = self.listing.files
+        try:
+            labels = self.listing.labels(self.classifier.class_names)
+            self.listing.distinct(labels, range(len(files)), most=len(files))
+        except Unlabelled:
+            return None
+        except InputError as error:
+            self.label_problem = str(error)
+            return None
+        by_file = dict(zip(files, labels, strict=True))
+        return np.array([by_file[file] for file in self.test_files])
 
     def optimize(self, name: str, trainer: PatchTrainer, images: object = None) -> PatchState:
         advance = partial(trainer.advance, self.train_photos if images is None else images)
@@ -101,6 +120,8 @@ class PhotoExperiment(Experiment):
             )
         if any(np.min(found) < 0 for found in predictions):
             warnings.append("The model returned NaN on some trials, which count as failures.")
+        if self.labels is None and self.label_problem:
+            warnings.append(f"Accuracy is left out, as the labels are faulty: {self.label_problem}")
         return warnings
 
 

@@ -1,6 +1,6 @@
 """Choosing disjoint training and test photos."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +34,18 @@ def split(files: list[Path], seed: int, train: int, test: int) -> tuple[Chosen, 
         )
     test = min(test, max(len(chosen) // 3, 1))
     return dict(chosen[test : test + train]), dict(chosen[:test])
+
+
+def located(files: list[Path], seed: int, digests: Sequence[str]) -> list[Path] | None:
+    """The photos with these digests, if all are there. The `seed` that chose them is fastest."""
+    wanted = set(digests)
+    chosen: Chosen = {}
+    for digest, file in _distinct(files, seed, (), len(files)):
+        if digest in wanted:
+            chosen[digest] = file
+        if len(chosen) == len(wanted):
+            return [chosen[digest] for digest in digests]
+    return None
 
 
 def held_out(files: list[Path], seed: int, trained_on: Collection[str], test: int) -> Chosen:

@@ -20,7 +20,7 @@ from patch3d.patch_file import export_patch, load_patch, print_pixels
 from patch3d.poses import DrivePast, PoseGrid, PoseRange
 from patch3d.render import Rig
 from patch3d.sweep import grid_poses
-from patch3d.trials import check_trials, predict_without_patch, run_trials
+from patch3d.trials import Outcomes, check_trials, predict_without_patch, run_trials
 from patch3d.worst_case import CANDIDATES, worst_poses
 
 
@@ -52,14 +52,15 @@ class Scoring(Settings):
             raise InputError("side and side_mm are both given; give one")
         if self.side_mm:
             print_pixels(self.side_mm, self.dpi)
-        for needed, ignored in [
-            ("side_mm", self.dpi != Scoring.dpi),
-            ("second_axis", self.second_range is not None),
-            ("drive_start", self.drive.updated({"drive_start": None}) != DrivePast()),
-        ]:
-            if ignored and self.values()[needed] is None:
-                raise InputError(f"{needed} is missing; the settings that go with it need it")
         self.grid()
+
+    def unused(self) -> dict[str, str]:
+        reasons = {"side": "side_mm gives it"} if self.side_mm else {"dpi": "side_mm is missing"}
+        if self.second_axis is None:
+            reasons["second_range"] = "second_axis is missing"
+        if self.drive.drive_start is not None:
+            reasons["z"] = "the drive-past sets it"
+        return reasons
 
     @property
     def rig(self) -> Rig:
@@ -114,6 +115,12 @@ def score(experiment: PhotoExperiment, settings: Scoring, file: Path, folder: Pa
         with progress_bar("worst case", len(photos) * CANDIDATES * rounds, "image") as bar:
             search = (s.poses, rig.camera, rig.side, bar.update, rig.conditions, rounds)
             worst = worst_poses(key, classifier, patch, photos, target, *search)
+        in_range = np.concatenate([s.poses.holds(grid), np.ones(s.test_poses, bool)])
+        worst = worst.including(
+            jax.tree.map(lambda field: field[:, in_range], poses),
+            Outcomes(found.predictions[..., in_range], found.margins[..., in_range]),
+            target,
+        )
     trials = Trials(
         key=key,
         patch=patch,
@@ -129,6 +136,7 @@ def score(experiment: PhotoExperiment, settings: Scoring, file: Path, folder: Pa
         poses=poses,
         predictions=found.predictions[0],
         without_patch=predict_without_patch(key, classifier, photos, rig),
+        labels=experiment.labels,
         worst=worst,
     )
     return findings(trials, experiment.counts, experiment.warnings([found.predictions]))

@@ -1,5 +1,6 @@
 """Ranking target classes by how well a frontal patch imitates them (pose paper, Section 3.1)."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from functools import partial
@@ -9,17 +10,18 @@ from typing import Any
 import numpy as np
 
 from patch3d.core import plots
-from patch3d.core.batching import Arrays
+from patch3d.core.batching import Arrays, no_memo
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work
+from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json
 from patch3d.core.photos import open_photos
 from patch3d.core.report import Block, Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
+from patch3d.experiments import photos
 from patch3d.experiments.groups import load_patches, train_groups
 from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings, class_list
 from patch3d.optimize import PatchTrainer
@@ -37,6 +39,9 @@ Ranking = list[dict[str, Any]]
 
 @dataclasses.dataclass(frozen=True)
 class ScreeningSettings(TrainingSettings):
+    test_images: int = setting(
+        320, "The most photos to leave untouched, for the tables to test on.", 1, 10**6
+    )
     targets: str = setting("all", "The classes to screen, separated by commas, or all.")
     tier_size: int = setting(5, "Targets in each of the three tiers.", 1, 10**4)
     screening_steps: int | None = setting(
@@ -46,6 +51,16 @@ class ScreeningSettings(TrainingSettings):
         64, "The most training photos to set aside for ranking.", 1, 10**6
     )
     patch: PatchConfig = PatchConfig()
+
+    def unused(self) -> dict[str, str]:
+        return {"steps": "screening_steps replaces it"} if self.screening_steps else {}
+
+
+def other_classes(targets: str) -> InputError:
+    return InputError(
+        f"the run's patches are for {targets}, and this model numbers its classes otherwise; "
+        "score one of them with --patch and --target in a new --workdir"
+    )
 
 
 def tiers(ranking: Ranking, size: int) -> dict[str, list[int]]:
@@ -71,6 +86,8 @@ class ScreeningExperiment(PhotoExperiment):
         super().__init__(settings, run)
         if self.screens and not run.finished and len(self.train_files) < 2:
             raise InputError("screening needs at least three distinct photos; give more --images")
+        if run.finished:
+            self.check_same_classes(read_json(run.folder / "training.json"))
 
     @property
     def screens(self) -> bool:
@@ -92,6 +109,17 @@ class ScreeningExperiment(PhotoExperiment):
                     "give more --targets or a smaller --tier_size"
                 )
 
+    def check_same_classes(self, history: dict[str, Any]) -> None:
+        """Patches are kept by their class's index, which another model may give to another."""
+        for entry in history["ranking"]:
+            index, name = entry["index"], entry["name"]
+            moved = index >= self.classifier.num_classes
+            if not moved and not name.isdecimal() and name != self.classifier.short_name(index):
+                with contextlib.suppress(InputError):  # Models may have other words for a class.
+                    moved = self.classifier.class_index(name) != index
+            if moved:
+                raise other_classes(f"class {index} ({name})")
+
     def patches_work(self, name: str, count: int, steps: int, poses: PoseRange) -> Work:
         s, targets = self.settings, range(min(count, self.classifier.num_classes, _SAMPLED))
         config = s.patch.updated({"steps": steps})
@@ -108,29 +136,42 @@ class ScreeningExperiment(PhotoExperiment):
             else []
         )
 
+    def evaluation_work(self) -> list[Work]:
+        return [passes("Ranking", len(self.candidates) * self.set_aside, self.classifier)]
+
+    @property
+    def set_aside(self) -> int:
+        """How many of the training photos, from the first on, serve for ranking instead."""
+        return min(self.settings.screening_images, max(len(self.trained_on) // 3, 1))
+
     def screen(self) -> Ranking:
-        s, how, frontal = self.settings, self.classifier.preprocessing, PoseRange()
-        count = min(s.screening_images, max(len(self.train_files) // 3, 1))
-        judged = open_photos(self.train_files[:count], how)
-        fitted = open_photos(self.train_files[count:], how)
+        s = self.settings
+        fitted = open_photos(self.train_files[self.set_aside :], self.classifier.preprocessing)
         config = s.patch.updated({"steps": s.screening_steps or s.patch.steps})
         train_groups(
-            self, "screening", {"screening": frontal}, self.candidates, s.camera, config, fitted
+            self, "screening", {"screening": PoseRange()}, self.candidates, s.camera, config, fitted
         )
-        poses = frontal.sample(self.test_key, (count, 1), s.camera, s.patch.side, how.size)
+        return self.rank(self.candidates, self.train_files[: self.set_aside])
+
+    def rank(self, candidates: list[int], files: Sequence[Path]) -> Ranking:
+        """Tries each candidate's saved patch once on each photo."""
+        s, how = self.settings, self.classifier.preprocessing
+        judged = open_photos(files, how)
+        poses = PoseRange().sample(self.test_key, (len(files), 1), s.camera, s.patch.side, how.size)
         ranking = []
-        with progress_bar("ranking", count * len(self.candidates), "image") as bar:
+        with progress_bar("ranking", len(files) * len(candidates), "image") as bar:
 
             def attempt(patches: np.ndarray, targets: list[int]) -> Arrays:
                 inputs = (self.classifier, patches, targets, judged, poses, self.rig)
                 return run_trials(self.test_key, *inputs, bar.update)._asdict()
 
-            for start in range(0, len(self.candidates), _SCORED_TOGETHER):
-                targets = self.candidates[start : start + _SCORED_TOGETHER]
+            for start in range(0, len(candidates), _SCORED_TOGETHER):
+                targets = candidates[start : start + _SCORED_TOGETHER]
                 patches = load_patches(self.run.folder, "screening", targets)
-                found = self.run.memo(f"screening-{digest(patches)[:16]}")(
-                    str(start), partial(attempt, patches, targets)
-                )
+                memo = self.run.memo(f"screening-{digest(patches)[:16]}")
+                if self.run.finished:  # The same patches may now meet another model or camera.
+                    memo = no_memo
+                found = memo(str(start), partial(attempt, patches, targets))
                 ranking += [
                     {
                         "index": target,
@@ -142,11 +183,20 @@ class ScreeningExperiment(PhotoExperiment):
                 ]
         return sorted(ranking, key=lambda e: (-e["success"]["value"], -e["margin"]))
 
+    def ranking_files(self) -> list[Path]:
+        """The photos that were set aside or, if they are gone, others that no patch has seen."""
+        s, files = self.settings, self.listing.files
+        if set_aside := photos.located(files, s.seed, self.trained_on[: self.set_aside]):
+            return set_aside
+        return list(photos.held_out(files, s.seed, self.trained_on, s.screening_images).values())
+
     def train(self) -> None:
         self.save_history(ranking=self.screen())
 
     def evaluate(self, folder: Path) -> Findings:
         ranking = read_json(self.run.folder / "training.json")["ranking"]
+        if self.run.finished:
+            ranking = self.rank([entry["index"] for entry in ranking], self.ranking_files())
         chosen = tiers(ranking, self.settings.tier_size)
         names = {tier: ", ".join(map(self.classifier.short_name, chosen[tier])) for tier in TIERS}
         flags = " ".join(f"--{tier}={','.join(map(str, chosen[tier]))}" for tier in TIERS)
@@ -178,7 +228,7 @@ def ranked(ranking: Ranking) -> Sequence[Block]:
         [e["index"], e["name"], format_rate(e["success"]), f"{e['margin']:.2f}"] for e in ranking
     ]
     return [
-        "Each target's frontal patch was tried once, at a random place, on photos set aside from "
-        "the training ones. Ties in success go to the larger margin of the target's logit.",
+        "Each target's frontal patch was tried once, at a random place, on photos that it was "
+        "not trained on. Ties in success go to the larger margin of the target's logit.",
         Table(["Index", "Class", "Success", "Mean margin"], rows),
     ]

@@ -4,13 +4,14 @@ import dataclasses
 import math
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
-from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
 from patch3d.core.files import read_json
 from patch3d.core.report import Block, Findings, Table
@@ -20,8 +21,10 @@ from patch3d.experiments.groups import load_patches, train_groups
 from patch3d.experiments.photo_run import class_list
 from patch3d.experiments.screening import (
     TIERS,
+    Ranking,
     ScreeningExperiment,
     ScreeningSettings,
+    other_classes,
     ranked,
     tiers,
 )
@@ -35,6 +38,7 @@ _PHOTOS_PER_STEP = 64  # An interrupted sweep resumes after the last whole step.
 
 @dataclasses.dataclass(frozen=True)
 class TablesSettings(ScreeningSettings):
+    test_images: int = setting(320, "The most photos to test on.", 1, 10**6, evaluation=True)
     studies: str = setting("yaw,roll,loom", f"Any of {', '.join(STUDIES)}, separated by commas.")
     ranges: str = setting("all", "Which of each study's training ranges.", choices=RANGE_CHOICES)
     top: str | None = setting(
@@ -49,10 +53,11 @@ class TablesSettings(ScreeningSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         listed(self.studies, STUDIES, "study")
+
+    def unused(self) -> dict[str, str]:
         screening = ("targets", "tier_size", "screening_steps", "screening_images")
-        for name in screening if self.given else ():
-            if getattr(self, name) != getattr(ScreeningSettings, name):
-                raise InputError(f"{name} is for screening, which given tiers skip; leave it out")
+        reason = "it is for screening, which given tiers skip"
+        return dict.fromkeys(screening, reason) if self.given else {}
 
     @property
     def given(self) -> dict[str, str]:
@@ -89,6 +94,11 @@ class TablesExperiment(ScreeningExperiment):
         ]
         self.trials = sum(check_trials(test_photos * count * each) for each in poses) / test_photos
 
+    def check_same_classes(self, history: dict[str, Any]) -> None:
+        super().check_same_classes(history)
+        if self.given and self.given != history["tiers"]:
+            raise other_classes(f"the classes {history['tiers']}")
+
     def training_work(self) -> list[Work]:
         count, widest = self.target_count * len(self.ranges), list(self.ranges.values())[-1]
         return [
@@ -111,14 +121,19 @@ class TablesExperiment(ScreeningExperiment):
         s, history = self.settings, read_json(self.run.folder / "training.json")
         chosen: dict[str, list[int]] = history["tiers"]
         targets = [target for tier in chosen.values() for target in tier]
-        without = predict_without_patch(self.test_key, self.classifier, self.test_photos, self.rig)
+        without = np.concatenate(
+            [
+                predict_without_patch(key, self.classifier, self.test_photos[rows], self.rig)
+                for key, rows in self._steps()
+            ]
+        )
         metrics, records, found = {}, {}, []
         summary: dict[str, str] = {}
         sections: dict[str, list[Block]] = {}
         for name in s.study_names:
             study = STUDIES[name]
             sweeps = self._sweep(name, study, study.ranges(s.ranges), targets)
-            cells = tables_report.cells(study, sweeps, chosen, without)
+            cells = tables_report.cells(study, sweeps, chosen, without, self.labels)
             metrics[name] = tables_report.metrics(study, cells)
             summary |= tables_report.summary(name, study, cells)
             sections[f"{name.replace('_', ' and ').capitalize()}: {study.source}"] = (
@@ -136,7 +151,7 @@ class TablesExperiment(ScreeningExperiment):
             *self.gallery(shown, chosen),
         ]
         if history["ranking"]:
-            sections["Screening"] = list(ranked(history["ranking"]))
+            sections["Screening, during training"] = self._screening(history["ranking"])
         samples = s.patch.steps * s.patch.batch_size
         return Findings(
             title="Patches under 3D pose, beside the paper's figures",
@@ -147,6 +162,21 @@ class TablesExperiment(ScreeningExperiment):
             records=records,
             warnings=self.warnings(found),
         )
+
+    def _screening(self, ranking: Ranking) -> list[Block]:
+        """The ranking that chose the tiers. It is no result of any other model or conditions."""
+        saved = self.defaults.updated(self.run.record()["settings"])
+        origin = f"The tiers were chosen when the patches were trained, against {saved.model}."
+        of_sweeps = {"sweep_points": saved.sweep_points, "test_images": saved.test_images}
+        if self.run.finished and self.settings.updated(of_sweeps) != saved:
+            return [f"{origin} That ranking is in the run's training.json."]
+        return [origin, *ranked(ranking)]
+
+    def _steps(self) -> list[tuple[PRNGKeyArray, np.ndarray]]:
+        """The test photos in parts, each with the key that draws its light, blur and noise."""
+        count = len(self.test_photos)
+        parts = np.array_split(np.arange(count), math.ceil(count / _PHOTOS_PER_STEP))
+        return [(jax.random.fold_in(self.test_key, i), rows) for i, rows in enumerate(parts)]
 
     def _sweep(
         self, name: str, study: Study, ranges: list[PoseRange], targets: list[int]
@@ -160,18 +190,18 @@ class TablesExperiment(ScreeningExperiment):
             self.test_key, grid, len(photos), rig.camera, rig.side, photos.shape[1:3]
         )
         memo = self.run.memo(digest((patches, np.array(repr((self.inputs, self.settings)))))[:16])
-        parts = np.array_split(np.arange(len(photos)), math.ceil(len(photos) / _PHOTOS_PER_STEP))
         with progress_bar(f"{name} sweep", poses.z.size * len(patches), "image") as bar:
 
-            def step(number: int, rows: np.ndarray) -> np.ndarray:
-                key = jax.random.fold_in(self.test_key, number)
+            def step(number: int, key: PRNGKeyArray, rows: np.ndarray) -> np.ndarray:
                 own = jax.tree.map(lambda f: f[rows], poses)
                 inputs = (self.classifier, patches, targets * len(ranges), photos[rows], own, rig)
                 return memo(
                     f"{name}-{number}", lambda: run_trials(key, *inputs, bar.update)._asdict()
                 )["predictions"]
 
-            steps = {f"sweep_{name}_{i}": partial(step, i, rows) for i, rows in enumerate(parts)}
+            steps = {
+                f"sweep_{name}_{i}": partial(step, i, *part) for i, part in enumerate(self._steps())
+            }
             self.run.prepare(steps)
             predictions = np.concatenate([step() for step in steps.values()], 1)
         pairs = [(trained, target) for trained in ranges for target in targets]

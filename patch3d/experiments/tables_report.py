@@ -10,6 +10,7 @@ from patch3d.core import plots
 from patch3d.core.report import Block, Figure, Table
 from patch3d.core.statistics import Rate, format_rate, rate
 from patch3d.experiments import sweep_report
+from patch3d.experiments.effects import HEADINGS, effects
 from patch3d.experiments.studies import LABELS, Study
 from patch3d.metrics import mast
 from patch3d.poses import PoseRange
@@ -24,6 +25,7 @@ class Cell(NamedTuple):
     sweeps: list[Sweep]
     scores: dict[str, Any]
     without_patch: Rate
+    effects: dict[str, Rate]
 
 
 Cells = list[list[Cell]]  # A row for each tier.
@@ -31,12 +33,18 @@ Sweeps = Mapping[tuple[PoseRange, int], Sweep]
 
 
 def cells(
-    study: Study, sweeps: Sweeps, tiers: Mapping[str, list[int]], without: np.ndarray
+    study: Study,
+    sweeps: Sweeps,
+    tiers: Mapping[str, list[int]],
+    without: np.ndarray,
+    labels: np.ndarray | None,
 ) -> Cells:
     def cell(tier: str, trained: PoseRange) -> Cell:
         own = [sweeps[trained, target] for target in tiers[tier]]
         scores = sweep_report.scores(own) | {"paper": study.paper(tier, trained)}
-        return Cell(tier, trained, own, scores, rate(without[:, None] == tiers[tier]))
+        predictions = np.hstack([sweep.predictions.reshape(len(without), -1) for sweep in own])
+        unaided = rate(without[:, None] == tiers[tier])
+        return Cell(tier, trained, own, scores, unaided, effects(predictions, without, labels))
 
     ranges = list(dict.fromkeys(trained for trained, _ in sweeps))
     return [[cell(tier, trained) for trained in ranges] for tier in tiers]
@@ -53,6 +61,7 @@ def metrics(study: Study, rows: Cells) -> dict[str, Any]:
                 "by_target": {str(sweep.target): mast(sweep) for sweep in cell.sweeps},
                 "success": np.mean([sweep.success for sweep in cell.sweeps], 0).tolist(),
                 "success_without_patch": cell.without_patch,
+                **cell.effects,
             }
             for row in rows
             for cell in row
@@ -87,9 +96,20 @@ def blocks(name: str, study: Study, rows: Cells) -> list[Block]:
         f"Tested over {sweep_report.span(rows[0][0].sweeps[0].grid)}. {sweep_report.CRITERION} "
         "Intervals cover the draw of photos, not of targets or training seeds.",
         Table(header, table),
-        f"Success without a patch: {without}.",
+        f"Success without a patch: {without}. Whatever class wins, over the same trials:",
+        _effects(study, rows),
         *(_curves(name, study, rows) if reaches else _heatmaps(name, study, rows)),
     ]
+
+
+def _effects(study: Study, rows: Cells) -> Table:
+    header = ["Tier", "Trained on", *(HEADINGS[effect] for effect in rows[0][0].effects)]
+    table = [
+        [cell.tier, study.label(cell.trained), *map(format_rate, cell.effects.values())]
+        for row in rows
+        for cell in row
+    ]
+    return Table(header, table)
 
 
 def _curves(name: str, study: Study, rows: Cells) -> list[Block]:

@@ -1,5 +1,6 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,7 +61,7 @@ def test_a_transferred_file_scores_what_its_eight_bits_give_on_other_photos(
     assert np.shape(metrics["heatmap"]["success"]) == (3, 3)
     patch = np.asarray(Image.open(file))
     for trial in trials[:19:3]:
-        photo = read_photos([trial["file"]], classifier.preprocessing)[0]
+        photo = read_photos([Path(trial["file"])], classifier.preprocessing)[0]
         pose = patch3d.Pose(
             *(float(trial[a]) for a in ("yaw_deg", "pitch_deg", "roll_deg", *"xyz"))
         )
@@ -131,6 +132,14 @@ def test_the_tables_screen_resume_and_stand_beside_the_papers(small_model, tmp_p
         (["--preset=patch_quick", "--drive_end=3"], "drive_start is missing"),
         (["--preset=patch_quick", "--second_axis=yaw_deg"], "yaw_deg twice"),
         (["--preset=patch_quick", "--target=1", "--shape=oval"], "square, round or an image"),
+        (["--preset=patch_quick", "--printability=10"], "there is no palette"),
+        (["--preset=patch_quick", "--palette=red", "--printability=0"], "printability is 0"),
+        (["--preset=patch_quick", "--dpi=150"], "side_mm is missing"),
+        (["--preset=patch_quick", "--second_range=1,2"], "second_axis is missing"),
+        (["--preset=drive_past", "--side=2"], "side_mm gives it"),
+        (["--preset=drive_past", "--z=7"], "the drive-past sets it"),
+        (["--preset=drive_past", "--fill=0.5", "--fov_deg=60"], "fill sets the zoom"),
+        (["--experiment=screening", "--steps=3", "--screening_steps=2"], "replaces it"),
         (["--experiment=transfer", "--patch=a.png"], "--target"),
     ],
 )
