@@ -20,10 +20,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import patch3d
-from benchmarks import color_search
 from benchmarks.jobs import MAIN, WIDE, Inputs
 
-_GROUPS = {"main": [*MAIN, "colors"], "wide": list(WIDE)}
+_GROUPS = {"main": list(MAIN), "wide": list(WIDE)}
 _HOPELESS = 3  # Where bfloat16 is emulated, and this many times slower, its rows are not run.
 _HEADER = (
     *("Job", "Ours, s", "Baseline, s", "Ratio", "Its bfloat16, s", "Quality, ours / its"),
@@ -65,8 +64,6 @@ def _peak_gib() -> str:
 
 def _row(name: str, inputs: Inputs, rounds: int, peak: float, skipped: set[str]) -> list[str]:
     patch3d.use_all_cores()
-    if name == "colors":
-        return [*color_search.row(), _peak_gib(), ""]
     job = (MAIN | WIDE)[name](inputs)
     first, memory = _timed(job.ours)[0], _peak_gib()
     from benchmarks.torch_models import Mode
