@@ -11,6 +11,8 @@ from artifact_design.training import TrainConfig
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, setting
 
+LAST_WEIGHTS = "a colour search always keeps its last weights"
+
 
 @dataclasses.dataclass(frozen=True)
 class ColorConfig(Settings):
@@ -46,6 +48,9 @@ class ColorConfig(Settings):
         super().__post_init__()
         if self.color_epochs and (self.training.epochs or self.training.steps != TrainConfig.steps):
             raise InputError("color_epochs sets the length of training; leave out steps and epochs")
+
+    def unused(self) -> dict[str, str]:
+        return self.training.defense.unused_options()
 
     def in_steps(self, epoch_size: int) -> "ColorConfig":
         """With any epochs turned into steps, for epochs of so many images."""

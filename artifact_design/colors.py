@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from artifact_design.attacks.base import Example
-from artifact_design.color_config import ColorConfig
+from artifact_design.color_config import LAST_WEIGHTS, ColorConfig
 from artifact_design.defenses.base import Defense, victim
 from artifact_design.legibility import ColorLimits, Constraints
 from artifact_design.scenes import Scenes
@@ -22,6 +22,7 @@ from patch3d.core.batching import default_batch_size, summed
 from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
+from patch3d.core.settings import refuse_ignored
 
 
 @pytree
@@ -217,7 +218,9 @@ def optimize_colors(
     """
     if restarts < 1:
         raise InputError(f"restarts is {restarts}; give at least 1")
-    config = ColorConfig().updated(settings)
+    config = ColorConfig().with_keywords(settings)
+    unused = ["validations"] if restarts > 1 else ["validations", "validation_steps"]
+    refuse_ignored(dict.fromkeys(unused, LAST_WEIGHTS), settings)
     standard = standard.with_free(config.free_regions)
     classes = standard.classes(config.optimized_classes)
 

@@ -8,13 +8,15 @@ import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from artifact_design.attacks.ensemble import AttackResult, run_stages
+from artifact_design.attacks.shortfalls import shortfalls
 from artifact_design.attacks.stages import Stage
-from artifact_design.attacks.suite import DIGITAL, AttackConfig
+from artifact_design.attacks.suite import AttackConfig
 from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError
 from patch3d.core.photos import check_photos
+from patch3d.core.settings import refuse_ignored
 
-Images = Float[ArrayLike, "n h w 3"]
+Images = Float[ArrayLike, "n h w c"]
 Labels = Int[ArrayLike, " n"]
 
 
@@ -34,14 +36,29 @@ def evaluate(
     Args:
         attacks: See `AttackConfig.attacks`.
         mask: For `rp2`: (height, width) booleans, true under the stickers.
-        palette: For the `rp2` attacks: printable colours, which switch on the printability score.
-        settings: `AttackConfig`'s, such as `epsilon`, `norm` and `area`.
+        palette: For the `rp2` attacks: rows of RGB, the only colours that stickers may have.
+        settings: `AttackConfig`'s, such as `epsilon`, `norm` and `area`. One that the named
+            attacks would ignore is an error.
     """
     names = attacks if isinstance(attacks, str) else ",".join(attacks)
-    config, checked = AttackConfig().updated({"attacks": names, **settings}), check_photos(images)
+    config = AttackConfig().with_keywords({"attacks": names, **settings})
+    given = [*settings] if palette is None else [*settings, "palette"]
+    refuse_ignored(config.unused_inks(has_palette=palette is not None), given)
+    checked = check_photos(images)
     stages = config.stages(key, classifier, checked, mask, palette)
     result = run_stages(key, classifier, checked, labels, stages, config.order == "independent")
-    return dataclasses.replace(result, notes=config.notes(classifier.num_classes))
+    return with_recipe(result, config, classifier, has_palette=palette is not None)
+
+
+def with_recipe(
+    result: AttackResult, config: AttackConfig, classifier: Classifier, has_palette: bool
+) -> AttackResult:
+    """The result with what its settings add: notes on the recipe, and the recipe's shortfalls."""
+    return dataclasses.replace(
+        result,
+        notes=config.notes(classifier.num_classes),
+        caveats=(*result.caveats, *shortfalls(config, classifier, has_palette)),
+    )
 
 
 def autoattack(
@@ -49,12 +66,15 @@ def autoattack(
     classifier: Classifier,
     images: Images,
     labels: Labels,
-    epsilon: float = 8 / 255,
+    epsilon: float | None = None,
     norm: str = "linf",
     version: str = "standard",
     **settings: Any,
 ) -> AttackResult:
-    """AutoAttack (Croce and Hein, 2020): `standard`, or `rand` for randomised models."""
+    """AutoAttack (Croce and Hein, 2020): `standard`, or `rand` for randomised models.
+
+    `epsilon` is on the [0, 1] pixel scale. Left out, it is 8/255 for `linf` and 0.5 for `l2`.
+    """
     versions = {"standard": "autoattack", "rand": "autoattack_rand"}
     if version not in versions:
         raise InputError(f"version is {version!r}; give standard or rand")
@@ -84,15 +104,14 @@ def curve_stages(
     palette: Any = None,
 ) -> list[Stage]:
     """The attacks at each budget in turn, named by it: an image that falls stays fallen."""
-    kinds = {"epsilon" if name in DIGITAL else "area" for name in config.names}
-    if len(kinds) > 1 or "rp2" in config.names:
+    if len(config.threats(palette is not None)) > 1 or "rp2" in config.names:
         raise InputError(
-            f"attacks is {config.attacks!r}; a curve needs attacks that share one budget, "
-            "epsilon or area"
+            f"attacks is {config.attacks!r}; a curve needs attacks of one threat, "
+            "with epsilon or area as their budget"
         )
     if not len(budgets) or (np.diff(budgets) <= 0).any():
         raise InputError(f"budgets is {tuple(budgets)}; give them in increasing order")
-    (kind,) = kinds
+    kind = config.budget_name
     return [
         dataclasses.replace(stage, name=repr(float(budget)))  # type: ignore[type-var]
         for budget in budgets
@@ -114,7 +133,11 @@ def robustness_curve(
     Returns:
         The result at the largest budget. Its `survived` has one entry for each budget, in order.
     """
-    config, checked = AttackConfig().updated({"attacks": attacks, **settings}), check_photos(images)
+    config = AttackConfig().with_keywords({"attacks": attacks, **settings})
+    replaced = dict.fromkeys([config.budget_name, "order"], "the budgets run in turn")
+    refuse_ignored(replaced | config.unused_inks(has_palette=False), settings)
+    checked = check_photos(images)
     stages = curve_stages(key, classifier, checked, config, budgets)
     result = run_stages(key, classifier, checked, labels, stages)
-    return dataclasses.replace(result, notes=config.notes(classifier.num_classes))
+    largest = config.updated({config.budget_name: budgets[-1]})
+    return with_recipe(result, largest, classifier, has_palette=False)

@@ -180,7 +180,7 @@ def optimize_pictograms(
     `pool` may be a source for `load_pool`. `settings` are `PictogramConfig`'s, `TrainConfig`'s
     and the defence's.
     """
-    config = _Keywords().updated(settings)
+    config = _Keywords().with_keywords(settings)
     pool = pool if isinstance(pool, dict) else load_pool(standard, pool)
     order_key, train_key = jax.random.split(key)
     judge = judge_by_training(train_key, scenes, config.search, config.training)

@@ -22,7 +22,7 @@ from patch3d.core.classifier import Classifier, Preprocessing, top_class
 from patch3d.core.devices import whole
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
-from patch3d.core.settings import Settings, setting, variant
+from patch3d.core.settings import Settings, refuse_ignored, setting, variant
 from patch3d.models.architectures import ARCHITECTURES
 from patch3d.models.description import Inputs
 from patch3d.models.folded import Variables
@@ -58,6 +58,16 @@ class TrainConfig(Settings):
             raise InputError(
                 "steps and epochs are both given; give one, and the other as --epochs="
             )
+
+    def unused(self) -> dict[str, str]:
+        declared = self.declared()
+        return {
+            name: why for name, why in self.defense.unused_options().items() if name in declared
+        }
+
+    def unused_without_validation(self) -> dict[str, str]:
+        """As `unused`, for a caller that does not validate the finished model either."""
+        return {} if self.validations else {"validation_steps": "validations is 0"}
 
     def in_steps(self, epoch_size: int) -> Self:
         """With any epochs turned into steps, for epochs of so many images."""
@@ -223,7 +233,8 @@ def train_classifier(
     Returns:
         The final state, whose `classifier` is the result.
     """
-    config = TrainConfig().updated({"defense": defense, **settings})
+    config = TrainConfig().with_keywords({"defense": defense, **settings})
+    refuse_ignored(config.unused_without_validation(), settings)
     trainer = Trainer.create(
         key, Synthesizer.create(standard, scenes), standard.class_names, config
     )

@@ -12,13 +12,14 @@ from PIL import Image
 
 import artifact_design as ad
 import patch3d
-from artifact_design.attacks import reliability
 from artifact_design.attacks.stages import Searching
 from artifact_design.colors import ColorSearch
-from artifact_design.experiments import EXPERIMENTS
+from artifact_design.experiments import EXPERIMENTS, assessment
+from artifact_design.experiments.signs import SignsSettings
 from patch3d.core import checkpoints, runs
+from patch3d.core.flags import apply
 from patch3d.core.images import encode_png
-from patch3d.core.main import _overridden, main
+from patch3d.core.main import _overridden, _recorded, main
 from patch3d.experiments.patch import PatchSettings
 from patch3d.models.description import Description
 from patch3d.optimize import PatchTrainer
@@ -146,10 +147,27 @@ def test_a_description_lapses_with_the_model_that_it_described():
     )
 
 
+def test_an_evaluations_budget_leaves_the_trainings_alone():
+    saved = apply(SignsSettings(), {"defense": "ibp"})
+    evaluated = _overridden(saved, {"norm": "l2", "epsilon": "2"})
+    assert evaluated.search == saved.search
+    recorded = _recorded(evaluated)
+    assert (recorded["norm"], recorded["epsilon"]) == ("l2", 2)
+    assert (recorded["train_norm"], recorded["train_epsilon"]) == ("linf", 8 / 255)
+    with pytest.raises(ValueError, match="defense is fixed by training"):
+        _overridden(saved, {"defense": "pgd"})
+
+
+def test_an_evaluation_refuses_a_budget_that_only_training_would_use(finished, capsys):
+    assert run("eval", finished["signs"], "--attacks=roa", "--epsilon=4/255") == 2
+    assert "--epsilon has no effect" in capsys.readouterr().err
+
+
 def test_real_photos_are_added_to_a_moved_run(finished, tmp_path):
     folder = Path(shutil.copytree(finished["signs"], tmp_path / "moved"))
-    Image.new("RGB", (30, 30)).save(tmp_path / "a.png")
-    (tmp_path / "Test.csv").write_text("ClassId,Path\n9,a.png\n25,a.png\n1,a.png\n")
+    for grey, name in enumerate("abc"):
+        Image.new("L", (30, 30), grey).save(tmp_path / f"{name}.png")
+    (tmp_path / "Test.csv").write_text("ClassId,Path\n9,a.png\n25,b.png\n1,c.png\n")
     assert run("eval", folder, f"--gtsrb={tmp_path}") == 0
     metrics = results(folder)["metrics"]
     assert metrics["original"].pop("gtsrb_benign")["total"] == 2
@@ -273,17 +291,25 @@ def test_an_evaluation_resumes_and_its_images_reproduce_its_count(
     assert "jax" in found["versions"]
 
 
-def test_the_exit_status_gates_on_accuracy_and_on_reliability(labelled, tmp_path, monkeypatch):
-    flags = [*labelled, "--attacks=apgd_ce"]
-    assert run("eval", tmp_path / "a", *flags, "--min_robust_accuracy=0.99") == 1
-    assert "below the required 99" in results(tmp_path / "a")["failure"]
-    assert run("eval", tmp_path / "a") == 1
-    assert run("eval", tmp_path / "a", "--min_robust_accuracy=0.01") == 0
-    monkeypatch.setattr(reliability, "model_warnings", lambda *_: ["It returns softmax."])
-    assert run("eval", tmp_path / "b", *flags, "--min_robust_accuracy=0.01") == 1
-    assert results(tmp_path / "b")["warnings"] == ["It returns softmax."]
-    assert results(tmp_path / "b")["metrics"]["reliable"] is False
-    assert "Unreliable.</b> It returns softmax." in (tmp_path / "b/report.html").read_text()
+def test_a_figure_below_the_gate_gives_status_1_every_time(labelled, tmp_path):
+    assert run("eval", tmp_path, *labelled, "--min_robust_accuracy=0.99") == 1
+    assert "below the required 99" in results(tmp_path)["failure"]
+    assert run("eval", tmp_path) == run("train", tmp_path) == 1
+    assert run("eval", tmp_path, "--min_robust_accuracy=") == 0
+
+
+def test_a_certificate_stands_only_beside_its_own_threat(labelled, tmp_path, capsys, monkeypatch):
+    # The bounds prove nothing of an untrained network, however small the budget.
+    monkeypatch.setattr(assessment, "certify", lambda model, images, *_: np.ones(len(images), bool))
+    flags = [*labelled[:2], "--epsilon=1e-7", "--attacks=pgd,roa_gradient", "--area=0.9"]
+    assert run("eval", tmp_path, *flags, "--iterations=30") == 0
+    metrics = results(tmp_path)["metrics"]
+    digital, stickers = metrics["by_threat"].values()
+    assert digital["robust"]["count"] >= digital["certified"]["count"] > metrics["robust"]["count"]
+    assert "certified" not in metrics and "certified" not in stickers
+    assert re.search(
+        r"at Linf.*\n  Certified.*\n  Robust accuracy at stick", capsys.readouterr().out
+    )
 
 
 def test_rp2_takes_its_mask_from_an_image(labelled, tmp_path):
@@ -291,7 +317,7 @@ def test_rp2_takes_its_mask_from_an_image(labelled, tmp_path):
     mask.paste(255, (8, 8, 32, 20))
     mask.save(tmp_path / "mask.png")
     flags = ["--attacks=rp2", f"--mask={tmp_path}/mask.png", "--palette=000000, #c1121c,white"]
-    assert run("eval", tmp_path / "run", *labelled, *flags) == 0
+    assert run("eval", tmp_path / "run", *labelled[:2], *flags, "--iterations=3") == 0
     assert results(tmp_path / "run")["metrics"]["covered"] == {"rp2": 0.125}
 
 

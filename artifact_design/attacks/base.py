@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from patch3d.core.classifier import Classifier
 from patch3d.core.devices import spread
 
-Image = Float[Array, "h w 3"]
+Image = Float[Array, "h w c"]
 
 
 class Example(NamedTuple):
@@ -86,6 +86,8 @@ def ask(
 
     def total(points: Array) -> tuple[Array, Answer]:
         logits = classifier.logits(points, key)
+        # A loss in half precision would round small changes, and small gradients, to nothing.
+        logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
         losses = jax.vmap(attack.loss)(logits, examples)
         return losses.sum(), Answer(logits, losses, None)
 

@@ -144,7 +144,8 @@ class Placement:
 
         def of_trials(trials: tuple[Array, Array]) -> Array:
             offsets, sources = trials
-            grey = jnp.full((len(offsets), self.side, self.side, 3), GREY, examples.image.dtype)
+            shape = (len(offsets), self.side, self.side, examples.image.shape[-1])
+            grey = jnp.full(shape, GREY, examples.image.dtype)
             truth = Example(None, None, examples.label[sources])  # type: ignore[arg-type]
             return jax.vmap(cross_entropy)(logits_at(grey, offsets, sources), truth)
 

@@ -7,21 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from artifact_design.attacks.caveats import Caveat
 from artifact_design.attacks.stages import Attempt, Stage
 from patch3d.core.classifier import Classifier
 
 _MASKING = 0.002  # AutoAttack's limit on the share of images that only Square breaks.
+_SUM_ERROR = 0.25  # Softmax outputs in 8 bits can sum to so much more or less than 1.
+_FEWEST_SCORES = 16  # Fewer logits than this may all lie in [0, 1] by chance.
 _logits = jax.jit(lambda model, images: model.logits(images))
 
 
-def model_warnings(
-    classifier: Classifier, images: Float[np.ndarray, "n h w 3"], logits: np.ndarray
-) -> list[str]:
+def model_caveats(
+    classifier: Classifier, images: Float[np.ndarray, "n h w c"], logits: np.ndarray
+) -> list[Caveat]:
     """Probes the model with a few images. `logits` are any that it has returned."""
 
     def run(batch: np.ndarray, function: Callable[..., Array] = _logits) -> np.ndarray:
         with jax.default_matmul_precision("float32"):
-            return np.asarray(function(classifier, batch))
+            return np.asarray(function(classifier, batch), float)
 
     def again(batch: np.ndarray) -> np.ndarray:
         """Tracing anew exposes random numbers that the model draws in Python."""
@@ -30,31 +33,54 @@ def model_warnings(
         return run(batch) if same else run(batch, jax.jit(lambda m, x: m.logits(x)))
 
     def differ(a: np.ndarray, b: np.ndarray) -> bool:
-        gaps, lengths = (np.linalg.norm(x.astype(float), axis=1) for x in (a - b, a))
+        gaps, lengths = (np.linalg.norm(x, axis=1) for x in (a - b, a))
         return bool((gaps > 1e-4 * lengths).any())
 
-    batch, warnings = np.concatenate([images, images]), []
-    if logits.min() >= 0 and np.allclose(logits.sum(1, dtype=float), 1, rtol=0, atol=1e-5):
-        warnings.append(
-            "The model returns softmax probabilities, which weaken attacks; return logits instead."
+    batch, caveats = np.concatenate([images, images]), []
+    if _are_probabilities(np.asarray(logits, float)):
+        explanation = (
+            "The model returns probabilities, as from a softmax or a sigmoid, which weaken "
+            "attacks; return logits instead."
         )
+        caveats.append(Caveat("probabilities in place of logits", explanation))
     if classifier.deterministic:
-        return warnings
+        return caveats
     if classifier.randomized or differ(first := run(batch), again(batch)):
-        warnings.append(
+        explanation = (
             "The model is randomised, so each verdict holds for one draw only. Evaluate it in "
             "inference mode, or declare it as randomized and use AutoAttack's rand version."
         )
+        caveats.append(Caveat("a randomised model", explanation))
     elif differ(first[: len(images)], run(np.concatenate([images, images / 2]))[: len(images)]):
-        warnings.append(
+        explanation = (
             "The model's output for an image depends on the rest of its batch, as with batch "
             "norm in training mode; evaluate it in inference mode."
         )
-    return warnings
+        caveats.append(Caveat("a model in training mode", explanation))
+    return caveats
+
+
+def _are_probabilities(outputs: Float[np.ndarray, "n classes"]) -> bool:
+    """Whether the outputs look like probabilities, in any precision down to 8 bits."""
+    outputs = outputs[np.isfinite(outputs).all(1)]
+    if not outputs.size or outputs.min() < 0 or outputs.max() > 1:
+        return False
+    return outputs.size >= _FEWEST_SCORES or np.abs(outputs.sum(1) - 1).max() <= _SUM_ERROR
+
+
+def nan_caveats(predictions: Int[np.ndarray, " n"]) -> list[Caveat]:
+    if not (is_nan := predictions < 0).any():
+        return []
+    explanation = f"The model returned NaN on {_share(is_nan)}; none of them counts as robust."
+    return [Caveat("NaN outputs", explanation)]
+
+
+def _share(images: Bool[np.ndarray, " n"]) -> str:
+    return f"{images.sum()} of {images.size} images"
 
 
 class Evidence:
-    """What the attacks saw on each of `count` images."""
+    """What one threat's attacks saw on each of `count` images."""
 
     def __init__(self, count: int) -> None:
         self.tried, self.sloped, self.bad, self.masked = np.zeros((4, count), bool)
@@ -74,18 +100,18 @@ class Evidence:
             self.sloped[images] |= ~attempt["zero_gradient"]
             self.bad[images] |= attempt["bad_gradient"]
 
-    def warnings(self, predictions: Int[np.ndarray, " n"]) -> list[str]:
+    def caveats(self, threat: str) -> list[Caveat]:
         hint = "the model may be hiding its gradients, and be less robust than it looks"
-        masked = self.masked & (self.masked.mean() > _MASKING)
-        findings = [
-            (predictions < 0, "The model returned NaN on {}; none of them counts as robust."),
-            (self.bad, f"The gradient was not finite on {{}}: {hint}."),
-            (self.tried & ~self.sloped, f"Every attack met a zero gradient on {{}}: {hint}."),
-            (
-                masked,
-                f"Square broke {{}} that the gradient attacks did not (gradient masking): {hint}.",
+        findings = {
+            "gradients that are not finite": (self.bad, "The gradient was not finite on {}"),
+            "zero gradients": (self.tried & ~self.sloped, "Every attack met a zero gradient on {}"),
+            "masked gradients": (
+                self.masked & (self.masked.mean() > _MASKING),
+                "Square broke {} that the gradient attacks did not (gradient masking)",
             ),
-        ]
+        }
         return [
-            text.format(f"{hit.sum()} of {hit.size} images") for hit, text in findings if hit.any()
+            Caveat(name, f"{finding.format(_share(images))}: {hint}.", threat)
+            for name, (images, finding) in findings.items()
+            if images.any()
         ]

@@ -14,11 +14,11 @@ from patch3d.core.devices import spread
 
 _ROUND = {True: 8, False: 32}  # Queries between refills of the batch, with gradients and without.
 _SLACK = 1e-6  # Rounding that projection may leave.
-_CLEAR = 1e-4  # A margin, relative to the logits, that rounding in another pass will not undo.
+_CLEAR = 1e-4  # A margin, relative to the logits, that float32's rounding will not undo.
 
 
 class Found(NamedTuple):
-    """Per image: a misclassified point within the threat (else the image), and what was seen."""
+    """Per image: the most clearly wrong point within the threat (else the image); what was seen."""
 
     adversarial: Array
     zero_gradient: Array  # At the first query.
@@ -28,6 +28,7 @@ class Found(NamedTuple):
 class _Slot(NamedTuple):
     state: Any
     found: Found
+    lead: Array  # The wrong class's margin at the adversarial point.
     queries: Array
     active: Array
 
@@ -40,13 +41,14 @@ def search(
     pending: Bool[Array, " n"],
     batch_size: int,
     passes: int = 1,
+    stop_early: bool = True,
 ) -> Found:
     """Attacks the pending examples, `batch_size` at a time, in one loop on each device.
 
     Every few queries the batch is refilled with the unbroken examples that have
     had the fewest, so it stays full until the end. A randomised classifier's
     answers are averaged over `passes`, and its attacks never stop early: it may
-    have erred by luck.
+    have erred by luck. Without `stop_early`, no attack ends before its budget does.
     """
 
     def averaged(points: Array, examples: Example, queries: Array) -> Answer:
@@ -64,8 +66,9 @@ def search(
         wrong = slots.active & allowed & (top_class(answers.logits) != examples.label)
         lead = jax.vmap(margin)(answers.logits, examples)
         broken = wrong & ~(lead < _CLEAR * jnp.abs(answers.logits).max(-1))
-        broken &= not classifier.randomized
-        found = found._replace(adversarial=select(wrong, inside, found.adversarial))
+        broken &= stop_early & (not classifier.randomized)
+        clearer = wrong & ~(lead < slots.lead)  # A NaN output is as wrong as any.
+        found = found._replace(adversarial=select(clearer, inside, found.adversarial))
         if attack.uses_gradient:
             steepest = jnp.abs(answers.gradient).sum((1, 2, 3))
             found = found._replace(
@@ -76,7 +79,8 @@ def search(
             )
         state = advance(attack, slots.state, examples, answers)
         active = slots.active & ~broken & ~jax.vmap(attack.exhausted)(state)
-        return _Slot(state, found, slots.queries + 1, active)
+        best_lead = jnp.where(clearer, lead.astype(slots.lead.dtype), slots.lead)
+        return _Slot(state, found, best_lead, slots.queries + 1, active)
 
     def one_round(examples: Example, slots: _Slot) -> _Slot:
         waiting = jnp.where(slots.active, slots.queries, jnp.iinfo(jnp.int32).max)
@@ -93,10 +97,9 @@ def search(
         examples, pending = some
         no = jnp.zeros_like(pending)
         states, found = jax.vmap(attack.start)(examples), Found(examples.image, no, no)
-        slots, step = (
-            _Slot(states, found, no.astype(jnp.int32), pending),
-            partial(one_round, examples),
-        )
+        lead = jnp.full(len(pending), -jnp.inf, jnp.float32)
+        slots = _Slot(states, found, lead, no.astype(jnp.int32), pending)
+        step = partial(one_round, examples)
         return jax.lax.while_loop(lambda slots: slots.active.any(), step, slots).found
 
     return spread(run, (examples, pending))

@@ -35,6 +35,10 @@ def _signs(draws: Array) -> Array:
     return jnp.where(draws < 0.5, -1.0, 1.0)
 
 
+def _channel_signs(draws: Float[Array, "8"], image: Image) -> Float[Array, " c"]:
+    return _signs(draws[2 : 2 + image.shape[2]])
+
+
 class _LinfMoves:
     """Stripes to start; then each channel of one window goes to a corner of the ball."""
 
@@ -47,8 +51,13 @@ class _LinfMoves:
         side = jnp.asarray(_sides(image.shape).clip(1, min(image.shape[:2])))[phase]
         window = _window(_corner(draws[:2], side, image.shape, 0), side, image.shape)
         # Rows of width * 3 numbers vectorise; pixels of 3 do not.
-        push = jnp.tile(2 * norm.epsilon * _signs(draws[2:5]), image.shape[1])
-        return best + jnp.where(window.repeat(3, 1), push, 0).reshape(image.shape)
+        push = jnp.tile(2 * norm.epsilon * _channel_signs(draws, image), image.shape[1])
+        change = jnp.where(window.repeat(image.shape[2], 1), push, 0).reshape(image.shape)
+        if image.shape[2] > 1:
+            return best + change
+        # With one sign to draw, a proposal often changes nothing; the reference then draws again.
+        moved = (best + change).clip(image - norm.epsilon, image + norm.epsilon).clip(0, 1)
+        return jnp.where(jnp.abs(moved - best).max() < 1e-7, best - change, best + change)
 
 
 def _dipole(side: int) -> np.ndarray:
@@ -72,11 +81,14 @@ class _L2Moves:
     def start(key: PRNGKeyArray, image: Image, norm: Norm) -> Image:
         side = max(min(image.shape[:2]) // 5, 1)
         (down, spare_rows), (across, spare_cols) = (divmod(n, side) for n in image.shape[:2])
-        draws, dipole = jax.random.uniform(key, (down, 1, across, 1, 4)), _dipole(side)
+        draws, dipole = (
+            jax.random.uniform(key, (down, 1, across, 1, 1 + image.shape[2])),
+            _dipole(side),
+        )
         tiles = jnp.where(
             draws[..., :1] < 0.5, dipole[:, None, :, None], dipole.T[:, None, :, None]
         )
-        tiles = (tiles * _signs(draws[..., 1:])).reshape(down * side, across * side, 3)
+        tiles = (tiles * _signs(draws[..., 1:])).reshape(down * side, across * side, -1)
         pads = [(spare // 2, math.ceil(spare / 2)) for spare in (spare_rows, spare_cols)]
         return image + norm.epsilon * norm.direction(jnp.pad(tiles, [*pads, (0, 0)]))
 
@@ -101,8 +113,9 @@ class _L2Moves:
 
         delta = (best - image).transpose(2, 0, 1)
         old = delta * first
-        new = _signs(draws[2:5])[:, None, None] * dipole + old / (jnp.sqrt(energy(old)) + 1e-12)
-        unused = jnp.maximum(norm.epsilon**2 - energy(delta).sum(), 0) / 3
+        signs = _channel_signs(draws, image)[:, None, None]
+        new = signs * dipole + old / (jnp.sqrt(energy(old)) + 1e-12)
+        unused = jnp.maximum(norm.epsilon**2 - energy(delta).sum(), 0) / len(delta)
         new *= jnp.sqrt(unused + energy(delta * (first | second))) / (jnp.sqrt(energy(new)) + 1e-12)
         delta = jnp.where(first, new, jnp.where(second, 0, delta))
         return image + (delta * norm.epsilon / (norm.size(delta) + 1e-12)).transpose(1, 2, 0)

@@ -17,11 +17,21 @@ from patch3d.core.devices import dealt, device_count
 Attempt = dict[str, np.ndarray]
 """Per-image arrays: `adversarial` and, where they apply, `covered` and `search.Found`'s flags."""
 
+# The threats, by their names in results.
+NORM_BALL = "digital"
+STICKERS = "stickers"
+INK_STICKERS = "ink_stickers"  # In a palette's colours, or in black and white.
+MASKED_STICKERS = "masked_stickers"  # Where the user's mask lies.
+
 
 class Stage(Protocol):
     @property
     def name(self) -> str:
         """Stages of one attack, such as its targets, share a name."""
+
+    @property
+    def threat(self) -> str:
+        """Stages that search within the same limits share a threat, and so a figure."""
 
     @property
     def uses_gradient(self) -> bool: ...
@@ -51,6 +61,7 @@ class Searching:
     """
 
     name: str
+    threat: str
     attack: Attack
     cost: int
     rank: int = 2
@@ -62,7 +73,12 @@ class Searching:
         return self.attack.uses_gradient
 
     def run(
-        self, classifier: Classifier, examples: Example, pending: np.ndarray, logits: np.ndarray
+        self,
+        classifier: Classifier,
+        examples: Example,
+        pending: np.ndarray,
+        logits: np.ndarray,
+        stop_early: bool = True,
     ) -> Attempt:
         targets = np.argsort(-logits, axis=1, kind="stable")[:, self.rank - 1].astype(np.int32)
         batch_size = _batch_size(pending.sum() / device_count(), examples.image.shape[1:3])
@@ -71,7 +87,9 @@ class Searching:
         pending, back = pending[rows] & (rows >= 0), np.argsort(rows)[-len(pending) :]
         masks = self._masks(classifier, examples, pending)
         examples = examples._replace(mask=masks)
-        found = search(self.attack, classifier, examples, pending, batch_size, self.passes)
+        found = search(
+            self.attack, classifier, examples, pending, batch_size, self.passes, stop_early
+        )
         attempt = found._asdict() | ({} if masks is None else {"covered": masks.mean((1, 2))})
         return {name: np.asarray(value)[back] for name, value in attempt.items()}
 

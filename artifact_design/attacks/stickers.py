@@ -41,18 +41,19 @@ class RP2State(NamedTuple):
 class RP2:
     """Ascent on given stickers, with RP2's limits on what can be made.
 
+    With a palette, the classifier only ever sees its inks. The ascent moves a hidden colour
+    for each pixel towards the ink that raises the loss most, and the nearest ink is shown.
+
     Attributes:
         ascent: PGD under the `Stickers` threat.
-        palette: Printable colours, whose non-printability score is subtracted
-            from the loss with weight `printability`; or None.
-        black_and_white: Each sticker pixel is black or white. The ascent then
-            moves a grey level, and the classifier sees it rounded.
+        palette: The printable colours, one in each row; or None, for any colour.
+        printability: The weight of the non-printability score, which holds each hidden colour
+            at the nearest ink. It is relative to the loss's steepest slope in the image.
     """
 
     ascent: PGD
     palette: Any = None
-    printability: float = 1.0
-    black_and_white: bool = static(default=False)
+    printability: float = 0.0
     uses_gradient = True
 
     @property
@@ -67,22 +68,24 @@ class RP2:
         return self._shown(self.ascent.start(example), example)
 
     def step(self, state: RP2State, example: Example, answer: Answer) -> RP2State:
-        gradient = answer.gradient
-        if self.palette is not None:
-            score = jax.grad(lambda point: non_printability(point, self.palette).sum())
-            gradient -= self.printability * score(state.ascent.point)
-        if self.black_and_white:
-            gradient = gradient.sum(-1, keepdims=True)
-        moved = self.ascent.step(state.ascent, example, answer._replace(gradient=gradient))
-        return self._shown(moved, example)
+        if self.palette is None:
+            return self._shown(self.ascent.step(state.ascent, example, answer), example)
+        hidden, step_size = state.ascent.point, self.ascent.step_size
+        slopes = answer.gradient / jnp.maximum(jnp.abs(answer.gradient).max(), 1e-37)
+        score_slopes = jax.grad(lambda point: non_printability(point, self.palette).sum())(hidden)
+        slopes -= self.printability * score_slopes
+        gains = (slopes[..., None, :] * self.palette).sum(-1)
+        move = (self.palette[gains.argmax(-1)] - hidden).clip(-step_size, step_size)
+        is_flat = gains.max(-1) == gains.min(-1)
+        moved = self.threat.project(hidden + jnp.where(is_flat[..., None], 0, move), example)
+        return self._shown(PGDState(moved, state.ascent.queries + 1), example)
 
     def exhausted(self, state: RP2State) -> Array:
         return self.ascent.exhausted(state.ascent)
 
     def _shown(self, ascent: PGDState, example: Example) -> RP2State:
-        point = (
-            jnp.round(ascent.point.mean(-1, keepdims=True))
-            if self.black_and_white
-            else ascent.point
-        )
+        point = ascent.point
+        if self.palette is not None:
+            distances = ((point[..., None, :] - self.palette) ** 2).sum(-1)
+            point = self.palette[distances.argmin(-1)]
         return RP2State(self.threat.project(point, example), ascent)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,10 +17,17 @@ from artifact_design.attacks.fab import FAB
 from artifact_design.attacks.pgd import PGD
 from artifact_design.attacks.placement import Placement
 from artifact_design.attacks.square import Square
-from artifact_design.attacks.stages import Searching, Stage
+from artifact_design.attacks.stages import (
+    INK_STICKERS,
+    MASKED_STICKERS,
+    NORM_BALL,
+    STICKERS,
+    Searching,
+    Stage,
+)
 from artifact_design.attacks.stickers import RP2, Stickers
 from artifact_design.attacks.universal import universal_patch
-from patch3d.core.classifier import Classifier
+from patch3d.core.classifier import Classifier, luma
 from patch3d.core.errors import InputError
 from patch3d.core.settings import option
 
@@ -34,6 +41,12 @@ _NAMES = ", ".join(
     [*ENSEMBLES, *DIGITAL, "roa, roa_gradient, rp2, rp2_<count> (as rp2_4), universal"]
 )
 _MAX_TARGETS, _RAND_PASSES = 9, 20
+_BLACK_AND_WHITE = ((0, 0, 0), (1, 1, 1))
+
+
+def published_steps(name: str) -> int:
+    """The steps that a gradient attack takes in its paper."""
+    return {"roa": 30, "roa_gradient": 30, "universal": 500}.get(name, 100)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,13 +59,18 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
     )
     square_queries: int = option(5000, "Proposals of the Square attack.", 1, 10**7)
     sticker_colors: str = option("any", "RP2's colours.", choices=("any", "black_and_white"))
-    printability: float = option(1.0, "The weight of RP2's printability score.", 0, 10**6)
+    printability: float = option(
+        0.0,
+        "The weight of RP2's printability score. Stickers keep to a palette without it.",
+        0,
+        10**6,
+    )
     universal_target: str | None = option(
         None, "The universal patch's target: an index or a name. Left out, the first class."
     )
     order: str = option(
         "cumulative",
-        "Whether an attack gets only the images that earlier ones left.",
+        "Whether an attack gets only the images that earlier ones of its threat left.",
         choices=("cumulative", "independent"),
     )
 
@@ -76,13 +94,60 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
     def passes(self) -> int:
         return _RAND_PASSES if "autoattack_rand" in self.given else 1
 
-    def threat(self) -> str:
-        """The attacker's limits, in words."""
-        stickers = f"stickers on about {100 * self.area:g}% of the image"
-        limits = dict.fromkeys(
-            self.digital_threat if n in DIGITAL else stickers for n in self.names
-        )
-        return " or ".join(limits)
+    @property
+    def budget_name(self) -> str:
+        """The setting that a curve of these attacks varies."""
+        return "epsilon" if self.names[0] in DIGITAL else "area"
+
+    def unused(self) -> dict[str, str]:
+        threats = set(self.threats())
+        reasons = {}
+        if NORM_BALL not in threats:
+            reasons |= dict.fromkeys(["norm", "epsilon"], "no digital attack runs")
+        if not threats & {STICKERS, INK_STICKERS}:
+            reasons["area"] = "no attack places stickers"
+        if not any(name.startswith("rp2") for name in self.names):
+            reasons |= dict.fromkeys(["sticker_colors", "printability"], "no rp2 attack runs")
+        if self.names == ("square",):
+            reasons["iterations"] = "Square counts square_queries instead"
+        if "square" not in self.names:
+            reasons["square_queries"] = "the attack square does not run"
+        if "universal" not in self.names:
+            reasons["universal_target"] = "the attack universal does not run"
+        return reasons
+
+    def unused_inks(self, has_palette: bool) -> dict[str, str]:
+        """As `unused`, for what depends on the palette, which is not among these settings."""
+        if self.sticker_colors != "any":
+            return dict.fromkeys(["palette", "printability"], "the stickers are black and white")
+        return {} if has_palette else {"printability": "there is no palette"}
+
+    def implied_by_format_1(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """Its default weight, 1, was how stickers kept to a palette, which now needs no weight."""
+        return {"printability": 0.0} if stored.get("printability") == 1 else {}
+
+    def threat_of(self, name: str, has_palette: bool = False) -> str:
+        """The threat within which a single attack searches."""
+        if name in DIGITAL:
+            return NORM_BALL
+        if name == "rp2":
+            return MASKED_STICKERS
+        has_inks = has_palette or self.sticker_colors != "any"
+        return INK_STICKERS if has_inks and name.startswith("rp2") else STICKERS
+
+    def threats(self, has_palette: bool = False) -> dict[str, str]:
+        """Each threat that the attacks cover, with the attacker's limits in words."""
+        inked = "stickers in the palette's inks" if has_palette else "stickers"
+        inked = inked if self.sticker_colors == "any" else "black and white stickers"
+        area = f"on about {100 * self.area:g}% of the image"
+        limits = {
+            NORM_BALL: self.digital_threat,
+            STICKERS: f"stickers {area}",
+            INK_STICKERS: f"{inked} {area}",
+            MASKED_STICKERS: f"{inked} under the given mask",
+        }
+        threats = (self.threat_of(name, has_palette) for name in self.names)
+        return {threat: limits[threat] for threat in threats}
 
     def notes(self, num_classes: int) -> tuple[str, ...]:
         """What changes for a model with few classes."""
@@ -117,14 +182,14 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
             if name in DIGITAL:
                 stages += self._digital(name, classifier.num_classes)
             elif name == "universal":
-                steps, target = self.iterations or 500, self.universal_target or 0
+                steps, target = self.iterations or published_steps(name), self.universal_target or 0
                 stages.append(universal_patch(key, classifier, images, self.area, target, steps))
             else:
-                stages.append(self._stickers(name, images.shape[1:3], mask, palette))
+                stages.append(self._stickers(name, images.shape[1:], mask, palette))
         return stages
 
     def _digital(self, name: str, classes: int) -> Iterator[Stage]:
-        norm, steps = self.ball, self.iterations or 100
+        norm, steps = self.ball, self.iterations or published_steps(name)
         dlr = losses.dlr if classes > 2 else losses.margin
         attacks: dict[str, tuple[Attack, bool]] = {
             "pgd": (PGD(norm, steps, max(2.5 / steps, 0.25) * self.epsilon), False),
@@ -137,34 +202,33 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
         attack, targeted = attacks[name]
         cost = 3 * steps if attack.uses_gradient else self.square_queries
         for rank in range(2, 2 + (min(_MAX_TARGETS, classes - 1) if targeted else 1)):
-            yield Searching(name, attack, cost, rank, passes=self.passes)
+            yield Searching(name, NORM_BALL, attack, cost, rank, passes=self.passes)
 
-    def _stickers(self, name: str, shape: tuple[int, ...], mask: Any, palette: Any) -> Stage:
+    def _stickers(self, name: str, image_shape: tuple[int, ...], mask: Any, palette: Any) -> Stage:
+        shape, channels = image_shape[:2], image_shape[2]
+        threat = self.threat_of(name, has_palette=palette is not None)
+        steps = self.iterations or published_steps(name)
         if name.startswith("roa"):
-            placement = Placement.covering(
-                self.area, shape, 1, 5 if name == "roa_gradient" else None
-            )
-            steps = self.iterations or 30
-            return Searching(name, PGD(Stickers(), steps, 0.01), 500, stickers=placement)
-        ascent = PGD(Stickers(start_grey=name != "rp2"), self.iterations or 100, 0.1)
-        attack = RP2(
-            ascent, _checked_palette(palette), self.printability, self.sticker_colors != "any"
-        )
+            candidates = 5 if name == "roa_gradient" else None
+            placement = Placement.covering(self.area, shape, 1, candidates)
+            return Searching(name, threat, PGD(Stickers(), steps, 0.01), 500, stickers=placement)
+        inks = _inks(palette if self.sticker_colors == "any" else _BLACK_AND_WHITE, channels)
+        attack = RP2(PGD(Stickers(start_grey=name != "rp2"), steps, 0.1), inks, self.printability)
         if name != "rp2":
             count = int(name.removeprefix("rp2_"))
-            return Searching(
-                name, attack, 500 * count, stickers=Placement.covering(self.area, shape, count)
-            )
+            placement = Placement.covering(self.area, shape, count)
+            return Searching(name, threat, attack, 500 * count, stickers=placement)
         mask = np.asarray(mask)
         if mask.shape != shape or not np.isin(mask, (0, 1)).all() or not mask.any():
             raise InputError(
                 f"got a mask of shape {mask.shape}; give booleans of shape {shape}, "
                 "true under the stickers"
             )
-        return Searching(name, attack, 300, stickers=mask.astype(bool))
+        return Searching(name, threat, attack, 300, stickers=mask.astype(bool))
 
 
-def _checked_palette(palette: Any) -> Any:
+def _inks(palette: Any, channels: int) -> Any:
+    """The palette, checked, as it shows in images of so many channels."""
     if palette is None:
         return None
     colors = np.asarray(palette, np.float32)
@@ -175,4 +239,4 @@ def _checked_palette(palette: Any) -> Any:
         or not ((colors >= 0) & (colors <= 1)).all()
     ):
         raise InputError(f"got a palette of shape {colors.shape}; give rows of RGB in [0, 1]")
-    return jnp.asarray(colors)
+    return jnp.asarray(colors) if channels == 3 else luma(colors)

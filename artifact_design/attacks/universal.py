@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from artifact_design.attacks.base import Example
 from artifact_design.attacks.placement import Placement
-from artifact_design.attacks.stages import Attempt
+from artifact_design.attacks.stages import STICKERS, Attempt
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.classifier import Classifier
 from patch3d.geometry import Camera
@@ -34,11 +34,16 @@ class Pasting:
     patches: Callable[[], Float[Array, "2 ph pw 3"]]
     target: int
     side: float
+    threat = STICKERS
     uses_gradient = True
     cost = 100
 
     def run(
-        self, classifier: Classifier, examples: Example, pending: np.ndarray, logits: np.ndarray
+        self,
+        classifier: Classifier,
+        examples: Example,
+        pending: np.ndarray,
+        logits: np.ndarray,
     ) -> Attempt:
         adversarial, covered = _paste(self.patches(), examples, self.target, self.side)
         return {"adversarial": np.asarray(adversarial), "covered": np.asarray(covered)}

@@ -35,7 +35,12 @@ class Batch(NamedTuple):
 class Defense(Settings, abc.ABC):
     """Attacks see the model in inference mode, and their images are constants of the loss."""
 
+    training_only = True
     peak_rate: ClassVar[float] = 0.1
+
+    def unused_options(self) -> dict[str, str]:
+        """The settings of training and of the colour search that this defence ignores, and why."""
+        return {}
 
     @abc.abstractmethod
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:

@@ -39,6 +39,11 @@ class DOADefense(Defense, PhysicalBudget):
     )
     attacked_share: float = setting(1.0, "The share of each batch that gets stickers.", 0.01, 1)
 
+    def unused_options(self) -> dict[str, str]:
+        if self.clean_share:
+            return {}
+        return {"weight_decay": "it belongs to the clean phase, and clean_share is 0"}
+
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         images = self.training_images(victim(spec, variables), batch)
         return cross_entropy_on(spec, variables, images, batch.labels)

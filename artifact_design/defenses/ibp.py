@@ -37,6 +37,12 @@ class IBPDefense(DigitalDefense):
         if self.norm != "linf":
             raise InputError(f"norm is {self.norm}; the defence ibp trains on boxes, so give linf")
 
+    def unused_options(self) -> dict[str, str]:
+        return {
+            "weight_decay": "the defence ibp trains with Adam and its own sparsity",
+            "color_attack_steps": "the defence ibp moves colours by its bounds, with no attack",
+        }
+
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         logits, own, running = batch_statistics(spec, variables, batch.images)
         model = Network.from_variables(spec, {**variables, "batch_stats": own}).model

@@ -16,6 +16,10 @@ from patch3d.models.network import ModelSpec
 class PlainTraining(Defense):
     """It has no attacker, so validation and the colour search use clean images."""
 
+    def unused_options(self) -> dict[str, str]:
+        steps = ["validation_steps", "color_attack_steps"]
+        return dict.fromkeys(steps, "the defence plain has no attack")
+
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         return cross_entropy_on(spec, variables, batch.images, batch.labels)
 

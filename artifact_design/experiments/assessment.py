@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +10,24 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from artifact_design.attacks.caveats import Caveat
 from artifact_design.attacks.ensemble import AttackResult, run_stages
-from artifact_design.attacks.stages import Stage
-from artifact_design.attacks.suite import DIGITAL, AttackConfig
+from artifact_design.attacks.stages import NORM_BALL, Stage
+from artifact_design.attacks.suite import AttackConfig
 from artifact_design.certificates import certify, check_property_size, export_properties
-from artifact_design.evaluation import curve_stages
+from artifact_design.evaluation import curve_stages, with_recipe
+from artifact_design.experiments.curves import reconcile
+from artifact_design.experiments.headline import gate_failure
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import Classifier, Preprocessing, digest
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
 from patch3d.core.extras import optional
 from patch3d.core.images import open_image
-from patch3d.core.photos import fingerprint
 from patch3d.core.runs import Run
 from patch3d.core.settings import Numbers, Settings, setting
 from patch3d.core.statistics import Rate, rate
+from patch3d.core.version import __version__
 from patch3d.models.network import Network
 from patch3d.printing import parse_palette
 
@@ -53,6 +56,30 @@ class AssessmentSettings(Settings):
         if self.properties and self.attack.norm != "linf":
             raise InputError("properties describe boxes; give norm=linf, or leave them out")
 
+    @property
+    def threats(self) -> dict[str, str]:
+        """Each threat that is evaluated, with the attacker's limits in words."""
+        return self.attack.threats(has_palette=bool(self.palette))
+
+    @property
+    def attacker(self) -> str:
+        """All the threats in words."""
+        return " or ".join(self.threats.values())
+
+    def unused(self) -> dict[str, str]:
+        reasons = self.attack.unused_inks(has_palette=bool(self.palette))
+        if NORM_BALL in self.threats and len(self.threats) > 1:
+            reasons["budgets"] = "one list cannot hold both epsilons and areas"
+        return reasons
+
+    def ignored(self, training: bool = True) -> dict[str, str]:
+        reasons = super().ignored(training)
+        if self.properties:  # They describe the digital threat, whichever attacks run.
+            reasons = {
+                name: why for name, why in reasons.items() if name not in ("norm", "epsilon")
+            }
+        return reasons
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Assessed:
@@ -62,6 +89,7 @@ class Assessed:
         curves: Results whose `survived` follow the budgets.
         benign: Which images are correct unattacked, perhaps of more than were attacked.
         certified: Which are proven robust to the digital attacker, if the model allows proofs.
+        caveats: Reasons not to rely on the figures.
         scenes: For synthetic images, each one's scene.
     """
 
@@ -72,6 +100,7 @@ class Assessed:
     curves: dict[str, AttackResult]
     benign: np.ndarray
     certified: np.ndarray | None
+    caveats: tuple[Caveat, ...]
     scenes: np.ndarray | None = None
 
     def rate(self, outcomes: np.ndarray, among: Any = slice(None)) -> Rate:
@@ -80,13 +109,17 @@ class Assessed:
         return rate(outcomes[among], scenes)
 
     @property
-    def warnings(self) -> list[str]:
-        results = [self.result, *self.curves.values()]
-        return list(dict.fromkeys(text for result in results for text in result.warnings))
+    def certified_overall(self) -> np.ndarray | None:
+        """`certified` where it bounds `result.robust`, as it does if no other threat was tried."""
+        return self.certified if len(self.result.by_threat) == 1 else None
 
 
 class Assessment:
-    """Constructing one checks the settings against a model's classes and image size."""
+    """Constructing one checks the settings against a model's classes and image size.
+
+    Attributes:
+        inputs: The digest of the mask, if there is one, for the run's record.
+    """
 
     def __init__(
         self,
@@ -95,13 +128,14 @@ class Assessment:
         class_names: tuple[str, ...],
         size: tuple[int, int],
         differentiable: bool = True,
-        description: Settings | None = None,
     ) -> None:
-        self.settings, self.run, self.description = settings, run, description
+        self.settings = settings
+        self.run = run
         if settings.properties:
             optional("onnx", "onnx", "exporting properties")
             check_property_size(settings.properties, size)
         self.mask = _read_mask(Path(settings.mask)) if settings.mask else None
+        self.inputs = {} if self.mask is None else {"mask_sha256": digest(self.mask)}
         self.palette = parse_palette(settings.palette).tolist() if settings.palette else None
         stand_in = Classifier(
             Partial(lambda x: x), class_names, Preprocessing(size), differentiable=differentiable
@@ -112,17 +146,29 @@ class Assessment:
     def work(self, images: float, classifier: Classifier) -> Work:
         return passes("Attacks", images * self._cost, classifier)
 
+    def _curves(self) -> list[AttackConfig]:
+        """The attacks of each curve: each on its own, or those of a threat together."""
+        config, threats = self.settings.attack, self.settings.threats
+        if not self.settings.budgets:
+            return []
+        if config.order == "independent":
+            return [config.updated({"attacks": name}) for name in config.given]
+        if len(threats) == 1 or NORM_BALL in threats:
+            return [config]
+        groups: dict[str, list[str]] = {threat: [] for threat in threats}
+        for name in config.names:
+            groups[config.threat_of(name, bool(self.palette))].append(name)
+        return [config.updated({"attacks": ",".join(names)}) for names in groups.values()]
+
     def _plans(
         self, key: jax.Array, classifier: Classifier, images: np.ndarray
     ) -> dict[str, list[Stage]]:
-        """The main evaluation's stages under the name "", then each curve's."""
-        config, budgets = self.settings.attack, self.settings.budgets
-        plans = {"": config.stages(key, classifier, images, self.mask, self.palette)}
-        if budgets:
-            for name in config.given if config.order == "independent" else [config.attacks]:
-                one = config.updated({"attacks": name})
-                palette = self.palette if "rp2" in name else None
-                plans[name] = curve_stages(key, classifier, images, one, budgets, palette)
+        """The main evaluation's stages under the name "", then each curve's under its attacks'."""
+        plans = {"": self.settings.attack.stages(key, classifier, images, self.mask, self.palette)}
+        for curve in self._curves():
+            palette = self.palette if "rp2" in curve.attacks.lower() else None
+            budgets = self.settings.budgets or ()
+            plans[curve.attacks] = curve_stages(key, classifier, images, curve, budgets, palette)
         return plans
 
     def __call__(
@@ -132,57 +178,67 @@ class Assessment:
         classifier: Classifier,
         images: Any,
         labels: np.ndarray,
+        identity: Mapping[str, str],
     ) -> Assessed:
-        config, results = self.settings.attack, {}
-        inputs = digest(
-            (classifier, fingerprint(images), labels, jax.random.key_data(key), self.mask)
-        )
+        """Attacks a model, reusing whatever an interrupted evaluation of the same has saved.
+
+        Args:
+            name: The model's, for progress and files.
+            key: For the attacks' random draws.
+            classifier: The model.
+            images: An array or a stream.
+            labels: Their classes.
+            identity: Digests of what the model and the images are made from. They must not
+                depend on the processor, or a resumed evaluation would begin again.
+        """
+        config = self.settings.attack
+        subject = _code(dict(identity) | self.inputs, jax.random.key_data(key).tolist())
+        results = {}
         for plan, stages in self._plans(key, classifier, images).items():
-            work = repr(
-                (
-                    inputs,
-                    jax.tree.structure(classifier.forward.args),
-                    config,
-                    self.settings.budgets,
-                    self.palette,
-                    self.description,
-                    plan,
-                )
-            )
-            code = hashlib.sha256(work.encode()).hexdigest()[:16]
-            storage = (
-                self.run.memo(code),
-                self.run.scratch(f"{code}-{name.replace('/', '-')}", images.shape),
-            )
-            independent = config.order == "independent" and not plan
+            work = _code(__version__, subject, config, self.settings.budgets, self.palette, plan)
             title = f"{name}: {plan} curve" if plan else f"attacking {name}"
             with progress_bar(title, len(labels) * sum(stage.cost for stage in stages)) as bar:
                 results[plan] = run_stages(
-                    key, classifier, images, labels, stages, independent, bar.update, *storage
+                    key,
+                    classifier,
+                    images,
+                    labels,
+                    stages,
+                    independent=config.order == "independent" and not plan,
+                    progress=bar.update,
+                    memo=self.run.memo(work),
+                    store=self.run.scratch(f"{work}-{name.replace('/', '-')}", images.shape),
                 )
-        result = results.pop("")
+        result = with_recipe(results.pop(""), config, classifier, bool(self.palette))
+        for curve in self._curves():
+            reconcile(result, results[curve.attacks], curve, self.settings.budgets or ())
         certified = None
-        if isinstance(classifier, Network) and set(config.names) & set(DIGITAL):
+        if isinstance(classifier, Network) and NORM_BALL in result.by_threat:
             certified = certify(classifier, images, labels, min(config.epsilon, 1))
         if most := self.settings.properties:
             some = np.arange(min(most, len(labels)))
-            folder = (
-                self.run.folder
-                / "verification"
-                / f"{name.replace('/', '-')}_{inputs[:8]}_{255 * config.epsilon:g}"
-            )
-            export_properties(folder, classifier, images[some], labels[some], config.epsilon)
-        names = classifier.class_names
-        return Assessed(names, images, labels, result, results, result.benign, certified)
+            folder = f"{name.replace('/', '-')}_{subject[:8]}_{255 * config.epsilon:g}"
+            destination = self.run.folder / "verification" / folder
+            export_properties(destination, classifier, images[some], labels[some], config.epsilon)
+        caveats = [caveat for each in (result, *results.values()) for caveat in each.caveats]
+        return Assessed(
+            class_names=classifier.class_names,
+            images=images,
+            labels=labels,
+            result=result,
+            curves=results,
+            benign=result.benign,
+            certified=certified,
+            caveats=tuple(dict.fromkeys(caveats)),
+        )
 
-    def failure(self, accuracy: float, warnings: Sequence[str]) -> str | None:
+    def failure(self, accuracy: float, caveats: Sequence[Caveat]) -> str | None:
         """Why the model does not pass `min_robust_accuracy`, if it does not."""
-        least = self.settings.min_robust_accuracy
-        if least is not None and accuracy < least:
-            return f"robust accuracy is {accuracy:.2%}, below the required {least:.2%}"
-        if least is not None and warnings:
-            return "the evaluation is unreliable, so it cannot show the required robust accuracy"
-        return None
+        return gate_failure(self.settings.min_robust_accuracy, accuracy, caveats)
+
+
+def _code(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def _read_mask(file: Path) -> np.ndarray:

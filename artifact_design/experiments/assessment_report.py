@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from artifact_design.attacks.suite import DIGITAL
+from artifact_design.attacks.caveats import collapsed_classes
+from artifact_design.attacks.stages import NORM_BALL
 from artifact_design.experiments.assessment import Assessed, Assessment, AssessmentSettings
+from artifact_design.experiments.headline import flagged, warnings_of
 from patch3d.core import plots
 from patch3d.core.checks import as_float
 from patch3d.core.report import Block, Figure, Findings, Table, contact_sheet
@@ -16,18 +18,27 @@ from patch3d.core.statistics import format_rate
 _GALLERY = 8
 _CERTIFIED = (
     "An image is certified if interval bounds prove that no digital attack can succeed, so the "
-    "true robust accuracy lies between the two figures. The bounds are loose, and prove little "
+    "true robust accuracy at {threat} lies between the certified figure and the attacked one. "
+    "The certificate says nothing of stickers. The bounds are loose, and prove little "
     "unless the model was trained with the defence ibp."
 )
 
 
 def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
     result, names, rate = assessed.result, assessed.class_names, assessed.rate
+    by_threat: dict[str, dict[str, Any]] = {
+        threat: {"limits": limits, "robust": rate(result.by_threat[threat])}
+        for threat, limits in settings.threats.items()
+    }
+    if assessed.certified is not None:
+        by_threat[NORM_BALL]["certified"] = rate(assessed.certified)
+    certified = assessed.certified_overall
     return {
         "benign": rate(assessed.benign),
         "robust": rate(result.robust),
-        **({} if assessed.certified is None else {"certified": rate(assessed.certified)}),
-        "reliable": not assessed.warnings,
+        **({} if certified is None else {"certified": rate(certified)}),
+        "reliable": not assessed.caveats,
+        "by_threat": by_threat,
         "by_attack": {name: rate(survived) for name, survived in result.survived.items()},
         "by_class": [
             {
@@ -51,22 +62,31 @@ def metrics(assessed: Assessed, settings: AssessmentSettings) -> dict[str, Any]:
 
 
 def summary(assessed: Assessed, settings: AssessmentSettings) -> dict[str, str]:
-    outcomes = {
-        "Benign accuracy": assessed.benign,
-        f"Robust accuracy at {settings.attack.threat()}": assessed.result.robust,
-        f"Certified accuracy at {settings.attack.digital_threat}": assessed.certified,
-    }
-    return {
-        name: format_rate(assessed.rate(each))
-        for name, each in outcomes.items()
-        if each is not None
-    }
+    """The headline: a figure for each threat, with whatever speaks against it."""
+    result = assessed.result
+    lines = {"Benign accuracy": format_rate(assessed.rate(assessed.benign))}
+    for threat, limits in settings.threats.items():
+        robust = result.by_threat[threat]
+        figure = flagged(format_rate(assessed.rate(robust)), assessed.caveats, threat)
+        lines[f"Robust accuracy at {limits}"] = figure
+        if threat == NORM_BALL and assessed.certified is not None:
+            lines[f"Certified accuracy at {limits}"] = format_rate(
+                assessed.rate(assessed.certified)
+            )
+        if collapsed := collapsed_classes(robust, assessed.labels, assessed.class_names):
+            lines[f"Classes that collapse at {limits}"] = collapsed
+    if len(settings.threats) > 1:
+        worst = format_rate(assessed.rate(result.robust))
+        lines["Robust to each of these threats in turn"] = flagged(worst, assessed.caveats)
+    return lines
 
 
 def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[Block]:
     """The report's section on one model; `name` prefixes its figures' files."""
     found, config = metrics(assessed, settings), settings.attack
-    order = "after it alone" if config.order == "independent" else "after it and those above it"
+    order = "after it alone"
+    if config.order == "cumulative":
+        order = "after it and those of its threat above it"
     by_attack = [
         [
             attack,
@@ -79,14 +99,16 @@ def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[
         [_short(row["class"]), format_rate(row["benign"]), format_rate(row["robust"])]
         for row in found["by_class"]
     ]
+    remarks = list(found["notes"])
+    if settings.properties:
+        remarks.append("The problems for a verifier are in the run's verification folder.")
+    if assessed.certified is not None:
+        remarks.append(_CERTIFIED.format(threat=config.digital_threat))
     return [
         f"An image is robust if it is classified correctly, and stays so under every attack "
-        f"within {config.threat()}. All {len(assessed.labels):,} attacked images count, also those "
-        "wrong to begin with. Every success was confirmed by a plain float32 pass.",
-        *found["notes"],
-        *["The problems for a verifier are in the run's verification folder."]
-        * bool(settings.properties),
-        *[_CERTIFIED] * ("certified" in found),
+        f"within {settings.attacker}. All {len(assessed.labels):,} attacked images count, also "
+        "those wrong to begin with. Every success was confirmed by a plain float32 pass.",
+        *remarks,
         Table(
             ["Attack", f"Accuracy {order}", "Area covered" if found["covered"] else ""], by_attack
         ),
@@ -119,8 +141,8 @@ def findings(
         },
         records={"images": records(assessed, files)},
         arrays={"adversarial": assessed.result.adversarial},
-        warnings=assessed.warnings,
-        failure=assess.failure(assessed.result.robust.mean(), assessed.warnings),
+        warnings=warnings_of({name: assessed.caveats}),
+        failure=assess.failure(assessed.result.robust.mean(), assessed.caveats),
     )
 
 
@@ -140,10 +162,12 @@ def records(assessed: Assessed, files: Sequence[Path] = ()) -> Table:
             *(index, sources[index], label, int(result.benign[index]), int(result.robust[index])),
             *(result.broken_by[index], result.predictions[index], *changes[index]),
             "" if assessed.certified is None else int(assessed.certified[index]),
+            *(int(robust[index]) for robust in result.by_threat.values()),
         )
         for index, label in enumerate(assessed.labels)
     ]
-    return Table([*header, "linf", "l2", "area_changed", "certified"], rows)
+    threats = [f"robust_to_{threat}" for threat in result.by_threat]
+    return Table([*header, "linf", "l2", "area_changed", "certified", *threats], rows)
 
 
 def _short(class_name: str) -> str:
@@ -156,7 +180,7 @@ def _curves(name: str, curves: dict[str, Any], settings: AssessmentSettings) -> 
     config, budgets = settings.attack, np.array(settings.budgets)
     scale, label = {"linf": (255, "Linf budget (/255)"), "l2": (1, "L2 budget")}[config.norm]
     points: dict[str, Any] = dict.fromkeys(curves, scale * budgets)
-    if config.names[0] not in DIGITAL:
+    if config.budget_name == "area":
         label = "area really covered (% of the image)"
         points = {
             # Where no image was left to attack, no sticker was placed and the curve has ended.

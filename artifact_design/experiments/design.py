@@ -13,7 +13,6 @@ from artifact_design.color_config import ColorConfig
 from artifact_design.colors import edge_colors
 from artifact_design.defenses.dajat import DAJATDefense
 from artifact_design.experiments import design_report, standards_report
-from artifact_design.experiments.assessment import Assessment
 from artifact_design.experiments.design_report import ARMS, Cell
 from artifact_design.experiments.standard_run import (
     DESIGNING,
@@ -36,7 +35,7 @@ from artifact_design.training import TrainConfig
 from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
-from patch3d.core.files import read_json, write_bytes, write_json
+from patch3d.core.files import write_bytes, write_json
 from patch3d.core.report import Figure, Findings
 from patch3d.core.runs import Run
 from patch3d.core.settings import Numbers, listed, setting
@@ -72,6 +71,34 @@ class DesignSettings(SearchSettings):
             raise InputError(f"the arm {min(arms & _AFTER_SEARCH)} needs the arm optimized; add it")
         self.architectures  # noqa: B018
 
+    def unused(self) -> dict[str, str]:
+        arms = set(self.arm_names)
+        reasons = {"budgets": "this experiment draws no curve"}
+        if not arms & _SEARCHES:
+            search = [name for name in self.search.declared() if name.startswith("color_")]
+            # With color_epochs, the number of iterations sets the length of every arm's training.
+            lengths = ("color_epochs", "color_iterations") if self.search.color_epochs else ()
+            reasons |= {
+                name: "no arm searches for colours" for name in search if name not in lengths
+            }
+        elif "optimized" not in arms:
+            reasons["color_start"] = "the arm static starts from grey"
+        if not self._has_dajat:
+            reasons["dajat_steps"] = "no arm trains with DAJAT"
+        return reasons
+
+    def ignored(self, training: bool = True) -> dict[str, str]:
+        reasons = super().ignored(training)
+        if training and self._has_dajat:  # Those arms train within the attacks' digital budget.
+            reasons = {
+                name: why for name, why in reasons.items() if name not in ("norm", "epsilon")
+            }
+        return reasons
+
+    @property
+    def _has_dajat(self) -> bool:
+        return any(arm.startswith("dajat") for arm in self.arm_names)
+
     @property
     def arm_names(self) -> list[str]:
         return sorted(listed(self.arms, ARMS, "arm"), key=list(ARMS).index)
@@ -90,7 +117,7 @@ class DesignExperiment(SearchExperiment):
     def __init__(self, settings: DesignSettings, run: Run) -> None:
         super().__init__(settings, run)
         s = settings
-        self.assess = Assessment(s.assessment, run, self.standard.class_names, self.size)
+        self.assess = self.assessment(s.assessment)
         counts = sorted(set(s.counts or [len(self.classes)]))
         if counts[-1] > len(self.classes) or any(count % 1 for count in counts):
             raise InputError(f"counts is {s.counts}; give whole numbers up to {len(self.classes)}")
@@ -219,19 +246,23 @@ class DesignExperiment(SearchExperiment):
         }
         sections["The signs, each at its best seed"] = standards_report.signs("signs", best)
         sections |= design_report.sections(scored, s.assessment.attack)
-        search = read_json(self.run.folder / "training.json")
+        search = self.run.history()
         if search["rounds"]:
             png = (self.run.folder / _POOL).read_bytes()
             figure = Figure("pictograms", standards_report.POOL_CAPTION, png)
             sections["The pictogram search"] = [figure]
         metrics = design_report.metrics(scored)
-        headline = [cell for cell in metrics if cell["arm"] == "optimized"] or metrics
+        by_cell = dict(zip(scored, metrics, strict=True))
+        gated = ([cell for cell in scored if cell.arm == "optimized"] or list(scored))[-1]
+        threats = s.assessment.threats
+        setbacks = design_report.design_setbacks(gated.name, by_cell[gated], threats)
+        caveats = [caveat for runs in scored.values() for run in runs for caveat in run.caveats]
         return Findings(
-            title=f"Designs for {self.standard.name}, at {s.assessment.attack.threat()}",
+            title=f"Designs for {self.standard.name}, at {s.assessment.attacker}",
             metrics={"cells": metrics, **search},
-            summary=design_report.summary(scored),
+            summary=design_report.summary(scored, threats),
             sections=sections,
             records=found.records,
-            warnings=found.warnings,
-            failure=self.assess.failure(headline[-1]["robust"]["mean"], found.warnings),
+            warnings=[*found.warnings, *(setback.explanation for setback in setbacks)],
+            failure=self.assess.failure(by_cell[gated]["robust"]["mean"], [*caveats, *setbacks]),
         )

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from artifact_design.attacks.caveats import Caveat
 from artifact_design.attacks.suite import AttackConfig
+from artifact_design.experiments.headline import flagged, setbacks
 from artifact_design.experiments.standards_report import INTERVALS
 from patch3d.core import plots
 from patch3d.core.report import Block, Figure, Table
@@ -55,6 +57,10 @@ class Cell(NamedTuple):
     arm: str
     count: int  # type: ignore[assignment]
 
+    @property
+    def name(self) -> str:
+        return f"{self.architecture}, {ARMS[self.arm]}"
+
     def folder(self, index: int) -> str:
         return f"models/{self.architecture}_{self.arm}_{self.count}_run{index}"
 
@@ -65,7 +71,10 @@ class Scored(NamedTuple):
     folder: str
     benign: np.ndarray
     robust: np.ndarray
+    by_threat: dict[str, np.ndarray]
     certified: np.ndarray | None
+    caveats: tuple[Caveat, ...]
+    collapsed: str  # The classes that almost never withstand the attacks, in words.
     scenes: np.ndarray
     validation: float
     seconds: float
@@ -90,16 +99,55 @@ def _spread(values: Sequence[float]) -> dict[str, Any]:
 
 def scores(runs: Sequence[Scored], baseline: Sequence[Scored] | None) -> dict[str, Any]:
     """One design's figures over its seeds, and its gain over the same seeds of `baseline`."""
-    found = {
+    found: dict[str, Any] = {
         kind: _spread([getattr(run, kind).mean() for run in runs])
         | {"pooled": _pooled(runs, kind), "best": _pooled([best(runs)], kind)}
         for kind in ("benign", "robust", "certified")
         if getattr(runs[0], kind) is not None
     }
+    by_threat = {
+        threat: {"robust": _spread([run.by_threat[threat].mean() for run in runs])}
+        for threat in runs[0].by_threat
+    }
     if baseline and baseline is not runs:
-        pairs = zip(runs, baseline, strict=True)
-        found["gain"] = _spread([own.robust.mean() - other.robust.mean() for own, other in pairs])
-    return found | {"best_folder": best(runs).folder}
+        pairs = list(zip(runs, baseline, strict=True))
+        found["gain"] = _spread([new.robust.mean() - old.robust.mean() for new, old in pairs])
+        for threat, figures in by_threat.items():
+            figures["gain"] = _spread(
+                [new.by_threat[threat].mean() - old.by_threat[threat].mean() for new, old in pairs]
+            )
+    return found | {"by_threat": by_threat, "best_folder": best(runs).folder}
+
+
+def design_setbacks(
+    name: str, figures: Mapping[str, Any], threats: Mapping[str, str]
+) -> list[Caveat]:
+    """Where a design, with these `scores`, is less robust than its baseline."""
+    by_threat = figures["by_threat"] if "gain" in figures else {}
+    gains = {threat: each["gain"]["mean"] for threat, each in by_threat.items()}
+    return setbacks(f"The design {name!r}", gains, threats)
+
+
+def headline(
+    name: str, runs: Sequence[Scored], figures: Mapping[str, Any], threats: Mapping[str, str]
+) -> dict[str, str]:
+    """The summary's line on one design, with these `scores`, for each threat."""
+    caveats = [caveat for run in runs for caveat in run.caveats]
+    caveats += design_setbacks(name, figures, threats)
+    lines = {}
+    for threat, limits in threats.items():
+        attacked = figures["by_threat"][threat]
+        text = f"benign {_percent(figures['benign'])}%, robust {_percent(attacked['robust'])}%"
+        if "gain" in attacked:
+            text += f", gain {_percent(attacked['gain'], '+')} points"
+        lines[name if len(threats) == 1 else f"{name}, at {limits}"] = flagged(
+            text, caveats, threat
+        )
+    if collapsed := [run.collapsed for run in runs if run.collapsed]:
+        lines[f"{name}: classes that collapse under attack"] = (
+            f"{collapsed[0]}; some do with {len(collapsed)} of {len(runs)} seed(s)"
+        )
+    return lines
 
 
 def metrics(results: Results) -> list[dict[str, Any]]:
@@ -132,15 +180,13 @@ def _percent(spread: Mapping[str, Any] | None, sign: str = "") -> str:
     )
 
 
-def summary(results: Results) -> dict[str, str]:
+def summary(results: Results, threats: Mapping[str, str]) -> dict[str, str]:
     most = max(cell.count for cell in results)
-    return {
-        f"{found['architecture']}, {ARMS[found['arm']]}": f"benign {_percent(found['benign'])}%, "
-        f"robust {_percent(found['robust'])}%"
-        + (f", gain {_percent(found['gain'], '+')} points" if "gain" in found else "")
-        for found in metrics(results)
-        if found["count"] in (0, most)
-    }
+    lines: dict[str, str] = {}
+    for (cell, runs), figures in zip(results.items(), metrics(results), strict=True):
+        if cell.count in (0, most):
+            lines |= headline(cell.name, runs, figures, threats)
+    return lines
 
 
 def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:

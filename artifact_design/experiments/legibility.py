@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 
 from artifact_design.experiments import design_report, standards_report
-from artifact_design.experiments.assessment import Assessment
 from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
 from artifact_design.legibility import ColorLimits, Constraints
 from artifact_design.standard_file import load_standard
@@ -27,6 +26,12 @@ class LegibilitySettings(SearchSettings):
         if self.search.limits.min_contrast != ColorLimits.min_contrast:
             raise InputError("this experiment sets min_contrast; give its values as floors")
 
+    def unused(self) -> dict[str, str]:
+        return {
+            "budgets": "this experiment draws no curve",
+            "min_contrast": "this experiment takes its values from floors",
+        }
+
 
 class LegibilityExperiment(SearchExperiment):
     name = "legibility"
@@ -35,7 +40,7 @@ class LegibilityExperiment(SearchExperiment):
 
     def __init__(self, settings: LegibilitySettings, run: Run) -> None:
         super().__init__(settings, run)
-        self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
+        self.assess = self.assessment(settings.assessment)
         self.floors = {f"contrast_{floor:g}": floor for floor in sorted(settings.floors)}
         self.folders = {
             name: [f"models/{name}_run{index}" for index in range(settings.seeds)]
@@ -96,18 +101,21 @@ class LegibilityExperiment(SearchExperiment):
             name.replace("_", " "): load_standard(self.run.folder / design_report.best(runs).folder)
             for name, runs in scored.items()
         }
-        last = list(cells.values())[-1]
+        threats = s.assessment.threats
+        summary: dict[str, str] = {}
+        for name, runs in scored.items():
+            summary |= design_report.headline(name.replace("_", " "), runs, cells[name], threats)
+        gated = list(cells)[-1]
+        setbacks = design_report.design_setbacks(gated.replace("_", " "), cells[gated], threats)
+        caveats = [caveat for runs in scored.values() for run in runs for caveat in run.caveats]
         return dataclasses.replace(
             found,
-            title=f"The legibility of {self.standard.name}, at {s.assessment.attack.threat()}",
+            title=f"The legibility of {self.standard.name}, at {s.assessment.attacker}",
             metrics={
                 "original": cells["original"],
                 "floors": [{"min_contrast": f, **cells[name]} for name, f in self.floors.items()],
             },
-            summary={
-                name: f"benign {benign}%, robust {robust}%" + f", gain {gain} points" * bool(gain)
-                for name, benign, robust, _, gain, *_ in rows
-            },
+            summary=summary,
             sections={
                 **found.sections,
                 "Robustness against contrast": [
@@ -118,5 +126,6 @@ class LegibilityExperiment(SearchExperiment):
                 ],
                 "The signs, each at its best seed": standards_report.signs("signs", best),
             },
-            failure=self.assess.failure(last["robust"]["mean"], found.warnings),
+            warnings=[*found.warnings, *(setback.explanation for setback in setbacks)],
+            failure=self.assess.failure(cells[gated]["robust"]["mean"], [*caveats, *setbacks]),
         )

@@ -22,7 +22,6 @@ from patch3d.core.runs import Run
 from patch3d.core.settings import listed, setting
 from patch3d.core.statistics import format_rate, rate
 from patch3d.models.architectures import ARCHITECTURES
-from patch3d.models.loading import load_classifier
 
 _PAPER = {
     "gtsrb": (None, 97.18),
@@ -45,6 +44,12 @@ class RealismSettings(StandardSettings):
     attack_steps: int | None = setting(
         None, "Steps of the training attacks. Left out, each defence's own.", 1, 1000
     )
+
+    def unused(self) -> dict[str, str]:
+        rows = listed(self.rows, ["gtsrb", *DEFENSES], "row")
+        if any("attack_steps" in self.training(row).declared() for row in rows):
+            return {}
+        return {"attack_steps": "no row trains on attacks"}
 
     def training(self, row: str) -> TrainConfig:
         config = TrainConfig(self.architecture, self.steps, batch_size=self.batch_size)
@@ -89,9 +94,10 @@ class RealismExperiment(StandardExperiment):
         test, real = HeldOut(self.run.folder / "original", self.settings.seed), self.real
         metrics, summary, rows, columns = {}, {}, [], []
         for row in self.rows:
-            classifier = load_classifier(self.run.folder / "models" / row)
+            classifier = self.model(f"models/{row}")
             columns.append(predict(classifier, real.pixels))
-            synthetic = rate(*test.correct(classifier))
+            predictions, labels, scenes = test.classify(classifier)
+            synthetic = rate(predictions == labels, scenes)
             metrics[row] = {"benign": synthetic, "gtsrb_benign": rate(columns[-1] == real.labels)}
             name = "GTSRB, plain" if row == "gtsrb" else f"synthetic signs, {row}"
             summary[f"On GTSRB; trained on {name}"] = format_rate(metrics[row]["gtsrb_benign"])

@@ -12,14 +12,17 @@ from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.experiment import Experiment, ExperimentSettings
-from patch3d.core.listing import list_images, list_labels
-from patch3d.core.photos import fingerprint, open_photos
+from patch3d.core.files import file_digest
+from patch3d.core.listing import list_photos
+from patch3d.core.photos import open_photos
 from patch3d.core.report import Findings
 from patch3d.core.runs import Run
 from patch3d.core.settings import CODE, setting
-from patch3d.models.description import ModelSettings
+from patch3d.experiments import format_1
+from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier, locate_model
 from patch3d.models.network import built_in
+from patch3d.models.settings import ModelSettings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +46,8 @@ class RobustnessExperiment(Experiment):
 
     def __init__(self, settings: RobustnessSettings, run: Run) -> None:
         self.settings = settings
-        files = list_images(settings.images) if settings.images else []
+        self.run = run
+        listing = list_photos(settings.images) if settings.images else None
         self.classifier = classifier = load_classifier(
             settings.model, **settings.description.values()
         )
@@ -56,17 +60,17 @@ class RobustnessExperiment(Experiment):
             classifier.class_names,
             how.size,
             classifier.differentiable,
-            settings.description,
         )
         self.files: list[Path] = []
         self.scenes: np.ndarray | None = None
-        if settings.images:
-            labels = list_labels(settings.images, files, classifier.class_names)
-            chosen = np.random.default_rng(settings.seed).permutation(len(files))[
-                : settings.test_images
-            ]
+        if listing:
+            files = listing.files
+            labels = listing.labels(classifier.class_names)
+            order = np.random.default_rng(settings.seed).permutation(len(files))
+            chosen = listing.distinct(labels, order, most=settings.test_images)
             self.images, self.labels = open_photos([files[i] for i in chosen], how), labels[chosen]
             self.files = [files[i] for i in chosen]
+            made_from = list(map(file_digest, self.files))
             self.scope = f"{len(chosen):,} of the {len(files):,} photos in {settings.images}"
         else:
             folder = (
@@ -74,22 +78,26 @@ class RobustnessExperiment(Experiment):
             )
             if folder is None or not (folder / "standard.toml").is_file():
                 raise InputError("--images is missing; give photos in one folder for each class")
-            self.images, self.labels, self.scenes = HeldOut(folder, settings.seed).first(
-                settings.test_images
-            )
+            held_out = HeldOut(folder, settings.seed)
+            self.images, self.labels, self.scenes = held_out.first(settings.test_images)
+            made_from = [held_out.sha256]
             self.scope = f"{len(self.labels):,} synthetic signs in held-out scenes"
         self.inputs = {
-            "model_sha256": digest(classifier),
-            "preprocessing": str(how),
-            "images_sha256": digest((fingerprint(self.images), self.labels)),
+            **model_record(settings.model, classifier),
+            "images_sha256": digest((np.array(made_from), self.labels)),
+            **self.assess.inputs,
         }
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        images = {"images_sha256": format_1.images_digest(self.images, self.labels)}
+        return format_1.model_inputs(self.run, self.settings.model, self.classifier) | images
 
     def evaluation_work(self) -> list[Work]:
         return [self.assess.work(len(self.labels), self.classifier)]
 
     def evaluate(self, folder: Path) -> Findings:
         key, title = key_for(self.settings.seed, ATTACKING), f"Robustness of {self.settings.model}"
-        assessed = self.assess("model", key, self.classifier, self.images, self.labels)
+        assessed = self.assess("model", key, self.classifier, self.images, self.labels, self.inputs)
         assessed = dataclasses.replace(assessed, scenes=self.scenes)
         found = report.findings(title, "model", assessed, self.assess, self.files)
         return dataclasses.replace(found, summary={**found.summary, "Images": self.scope})

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from artifact_design.attacks.caveats import Caveat
 from artifact_design.attacks.ensemble import predict
 from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_attack
 from artifact_design.experiments import assessment_report as report
 from artifact_design.experiments import drive_report, standards_report
-from artifact_design.experiments.assessment import Assessment
+from artifact_design.experiments.headline import flagged, setbacks, warnings_of
 from artifact_design.experiments.standard_run import (
     ATTACKING,
     SearchExperiment,
@@ -27,7 +28,6 @@ from patch3d.core.report import Figure, Findings, Table
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
-from patch3d.models.loading import load_classifier
 
 ARMS = ("original", "optimized")
 
@@ -39,6 +39,9 @@ class SignsSettings(SearchSettings):
     )
     drive: DriveConfig = DriveConfig()
 
+    def unused(self) -> dict[str, str]:
+        return self.search.training.unused_without_validation()
+
 
 class SignsExperiment(SearchExperiment):
     name = "signs"
@@ -47,7 +50,7 @@ class SignsExperiment(SearchExperiment):
 
     def __init__(self, settings: SignsSettings, run: Run) -> None:
         super().__init__(settings, run)
-        self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
+        self.assess = self.assessment(settings.assessment)
         self.real = load_gtsrb(settings.gtsrb, self.standard) if settings.gtsrb else None
 
     def training_work(self) -> list[Work]:
@@ -75,7 +78,8 @@ class SignsExperiment(SearchExperiment):
         standards = {arm: load_standard(self.run.folder / arm) for arm in ARMS}
         metrics: dict[str, Any] = {"classes": self.standard.class_names}
         summary: dict[str, str] = {}
-        sections, records, arrays, warnings = {}, {}, {}, []
+        sections, records, arrays = {}, {}, {}
+        caveats: dict[str, tuple[Caveat, ...]] = {}
         for arm, standard in standards.items():
             assessed = self.attack(self.assess, arm, s.seed, s.test_images)
             if arm == "original":
@@ -93,12 +97,19 @@ class SignsExperiment(SearchExperiment):
             sections[f"The {arm} standard"] = report.blocks(arm, assessed, settings)
             records[f"{arm}_images"] = report.records(assessed)
             arrays[f"{arm}_adversarial"] = assessed.result.adversarial
-            warnings += [f"For the {arm} standard: {text}" for text in assessed.warnings]
-        gain = metrics["optimized"]["robust"]["value"] - metrics["original"]["robust"]["value"]
-        summary["Gain in robust accuracy"] = f"{100 * gain:+.1f} points"
+            caveats[f"the {arm} standard"] = assessed.caveats
+        gains = _gains(metrics)
+        worse = setbacks("The optimised standard", gains, settings.threats)
+        against_gain = [*worse, *(caveat for each in caveats.values() for caveat in each)]
+        for threat, limits in settings.threats.items():
+            points = f"{100 * gains[threat]:+.1f} points"
+            summary[f"Gain in robust accuracy at {limits}"] = flagged(points, against_gain, threat)
+        cost = metrics["original"]["benign"]["value"] - metrics["optimized"]["benign"]["value"]
+        if cost > 0:
+            summary["Benign accuracy that the design loses"] = f"{100 * cost:.1f} points"
         if self.real is not None:
             # Real signs follow the original standard, so only its model is scored on them.
-            predictions = predict(load_classifier(self.run.folder / "original"), self.real.pixels)
+            predictions = predict(self.model("original"), self.real.pixels)
             metrics["original"]["gtsrb_benign"] = real = rate(predictions == self.real.labels)
             summary["Accuracy on real GTSRB photos, original"] = format_rate(real)
             columns = (map(str, self.real.files), np.asarray(self.real.labels), predictions)
@@ -110,18 +121,31 @@ class SignsExperiment(SearchExperiment):
             for arm, result in driven.items():
                 metrics[arm]["drive_past"] = found = drive_report.metrics(result)
                 summary[f"mAST of stickers in the drive-past, {arm}"] = f"{found['mast']:.2f}"
+            if (
+                metrics["optimized"]["drive_past"]["mast"]
+                > metrics["original"]["drive_past"]["mast"]
+            ):
+                summary["In the drive-past"] = "the design made things worse: stickers succeed more"
             sections["A drive-past"] = drive_report.blocks(driven, self.standard.class_names)
         losses = {arm: self.history(arm)["losses"] for arm in ARMS}
         sections["Training"] = [Figure("loss", "The defence's loss.", plots.loss_curves(losses))]
         title = f"Colours for the standard {self.standard.name}"
-        failure = self.assess.failure(metrics["optimized"]["robust"]["value"], assessed.warnings)
+        warnings = [*warnings_of(caveats), *(setback.explanation for setback in worse)]
+        accuracy = metrics["optimized"]["robust"]["value"]
+        failure = self.assess.failure(accuracy, [*caveats["the optimized standard"], *worse])
         return Findings(title, metrics, summary, sections, records, arrays, warnings, failure)
 
     def _drive(self, arm: str, standard: Standard) -> DriveResult:
-        key, classifier = (
-            key_for(self.settings.seed, ATTACKING),
-            load_classifier(self.run.folder / arm),
-        )
+        key = key_for(self.settings.seed, ATTACKING)
         return drive_past_attack(
-            key, classifier, standard, self.scenes, **self.settings.drive.values()
+            key, self.model(arm), standard, self.scenes, **self.settings.drive.values()
         )
+
+
+def _gains(metrics: dict[str, Any]) -> dict[str, float]:
+    """By threat, the optimised standard's robust accuracy minus the original's."""
+    original, optimized = (metrics[arm]["by_threat"] for arm in ARMS)
+    return {
+        threat: optimized[threat]["robust"]["value"] - original[threat]["robust"]["value"]
+        for threat in original
+    }

@@ -10,30 +10,34 @@ from typing import Any
 import jax
 import numpy as np
 
+from artifact_design.attacks.caveats import accuracy_caveats, collapsed_classes
 from artifact_design.attacks.ensemble import predict
 from artifact_design.color_config import ColorConfig
 from artifact_design.colors import ColorSearch
 from artifact_design.experiments import assessment_report
 from artifact_design.experiments.assessment import Assessed, Assessment, AssessmentSettings
 from artifact_design.experiments.design_report import Scored
+from artifact_design.experiments.headline import warnings_of
 from artifact_design.legibility import Constraints
-from artifact_design.scene_files import load_scenes, save_scenes
+from artifact_design.scene_files import load_scenes, save_scenes, scenes_digest
+from artifact_design.scenes import STYLES
 from artifact_design.standard import Standard
 from artifact_design.standard_file import load_standard, save_standard
 from artifact_design.synthesis import Split, Synthesizer, epoch_size, map_split, render_split
 from artifact_design.training import Source, TrainConfig, Trainer, TrainState
 from patch3d.core.classifier import Classifier, digest
+from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
-from patch3d.core.files import read_json, write_json
+from patch3d.core.files import write_json
 from patch3d.core.report import Findings
-from patch3d.core.runs import Run
+from patch3d.core.runs import HISTORY, Run
 from patch3d.core.settings import option, setting
+from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
 from patch3d.models.weights import save_model
 
 TRAINING, TESTING, ATTACKING, DESIGNING = range(4)
-_HISTORY = "training.json"  # Written last, so it marks a model's folder as whole.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,20 +64,26 @@ def key_for(seed: int, purpose: int) -> jax.Array:
 
 
 class HeldOut:
-    """The test images for a saved model: its standard, in its held-out scenes."""
+    """The test images for a saved model: its standard, in its held-out scenes.
+
+    Attributes:
+        sha256: A digest of what the images are made from.
+    """
 
     def __init__(self, folder: Path, seed: int) -> None:
         standard = load_standard(folder)
         synthesizer = Synthesizer.create(standard, load_scenes(folder, standard))
         self._split = (key_for(seed, TESTING), synthesizer, "test")
+        self.sha256 = digest(
+            np.array([standard.sha256, scenes_digest(folder, standard), str(seed)])
+        )
 
     def first(self, most: int) -> Split:
         return render_split(*self._split, most)
 
-    def correct(self, classifier: Classifier) -> tuple[np.ndarray, np.ndarray]:
-        """Which of all the images are classified correctly, and their scenes. None is kept."""
-        found, labels, scenes = map_split(*self._split, lambda images: predict(classifier, images))
-        return found == labels, scenes
+    def classify(self, classifier: Classifier) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prediction, label and scene of every image. The images themselves are not kept."""
+        return map_split(*self._split, lambda images: predict(classifier, images))
 
 
 class StandardExperiment(Experiment):
@@ -82,12 +92,36 @@ class StandardExperiment(Experiment):
     def __init__(self, settings: StandardSettings, run: Run) -> None:
         self.run, saved = run, run.folder / "original"
         self.standard = load_standard(saved if run.finished else settings.standard)
-        self.scenes = load_scenes(saved if run.finished else settings.scenes, self.standard)
+        self._scene_source = saved if run.finished else settings.scenes
+        self.scenes = load_scenes(self._scene_source, self.standard)
         self.size = self.scenes.backgrounds.shape[2], self.scenes.backgrounds.shape[3]
         self.inputs = {
             "standard_sha256": self.standard.sha256,
-            "scenes_sha256": digest(self.scenes),
+            "scenes_sha256": scenes_digest(self._scene_source, self.standard),
         }
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        """It hashed the scenes' pixels. Built-in ones need no check, as a setting names them."""
+        record = self.run.record()
+        if self._scene_source in STYLES and self._scene_source == record["settings"]["scenes"]:
+            return self.inputs | {"scenes_sha256": record["inputs"]["scenes_sha256"]}
+        return self.inputs | {"scenes_sha256": digest(self.scenes)}
+
+    def assessment(self, settings: AssessmentSettings) -> Assessment:
+        """The evaluation of this standard's models."""
+        assessment = Assessment(settings, self.run, self.standard.class_names, self.size)
+        self.inputs |= assessment.inputs
+        return assessment
+
+    def model(self, name: str) -> Classifier:
+        """A model that this run has trained."""
+        try:
+            return load_classifier(self.run.folder / name)
+        except InputError as error:
+            raise InputError(
+                f"{error}. To make that model again, delete {self.run.folder / name / HISTORY} "
+                "and any results.json, and run train.py"
+            ) from None
 
     def save_standard(self, name: str, standard: Standard) -> None:
         save_standard(self.run.folder / name, standard)
@@ -95,7 +129,7 @@ class StandardExperiment(Experiment):
 
     def history(self, name: str) -> dict[str, Any]:
         """A model's `losses` and `seconds` of training, and any `validation` and `colors`."""
-        return read_json(self.run.folder / name / _HISTORY)
+        return self.run.history(name)
 
     def train_model(
         self,
@@ -164,7 +198,7 @@ class StandardExperiment(Experiment):
         return self._trainer(config).start().classifier
 
     def _once(self, name: str, fit: Callable[[], tuple[Any, ...]], validate: bool) -> None:
-        if (self.run.folder / name / _HISTORY).exists():
+        if (self.run.folder / name / HISTORY).exists():  # It is written last.
             return
         began = time.monotonic()
         standard, trainer, state, history = fit()
@@ -173,17 +207,28 @@ class StandardExperiment(Experiment):
             history["validation"] = float(trainer.validate(state.classifier)[0].mean())
         self.save_standard(name, standard)
         save_model(self.run.folder / name, state.spec, state.variables)
-        write_json(self.run.folder / name / _HISTORY, history)
+        write_json(self.run.folder / name / HISTORY, history)
 
     def attack(self, assess: Assessment, name: str, seed: int, most: int) -> Assessed:
         """Evaluates a saved model. Benign accuracy is on all of its test images."""
-        classifier = load_classifier(self.run.folder / name)
+        classifier = self.model(name)
         test = HeldOut(self.run.folder / name, seed)
-        self.inputs[f"{name}_model_sha256"] = digest(classifier)
-        key = key_for(seed, ATTACKING)
-        assessed = assess(name, key, classifier, *test.first(most)[:2])
-        benign, scenes = test.correct(classifier)
-        return dataclasses.replace(assessed, benign=benign, scenes=scenes)
+        identity = model_record(str(self.run.folder / name), classifier)
+        self.inputs[f"{name}_model_sha256"] = identity["model_sha256"]
+        images, labels, _ = test.first(most)
+        identity |= {"images_sha256": test.sha256, "images": str(len(labels))}
+        assessed = assess(name, key_for(seed, ATTACKING), classifier, images, labels, identity)
+        predictions, all_labels, scenes = test.classify(classifier)
+        # What all the images show of the benign accuracy replaces what the attacked ones did.
+        on_attacked = accuracy_caveats(predictions[: len(labels)], labels, classifier.class_names)
+        outdated = {caveat.name for caveat in on_attacked}
+        caveats = (
+            *accuracy_caveats(predictions, all_labels, classifier.class_names),
+            *(caveat for caveat in assessed.caveats if caveat.name not in outdated),
+        )
+        return dataclasses.replace(
+            assessed, benign=predictions == all_labels, scenes=scenes, caveats=caveats
+        )
 
 
 class SearchExperiment(StandardExperiment):
@@ -217,10 +262,21 @@ class SearchExperiment(StandardExperiment):
             if not found.sections:
                 found.sections["What the model received"] = assessment_report.inputs(assessed)
             found.records[f"{name}/images"] = assessment_report.records(assessed)
-            found.warnings.extend(f"For {name}: {text}" for text in assessed.warnings)
             assessed.result.adversarial.file.unlink()
-            outcomes = assessed.benign, assessed.result.robust, assessed.certified
-            scenes = np.asarray(assessed.scenes)
-            return Scored(name, *outcomes, scenes, history["validation"], history["seconds"])
+            robust = assessed.result.robust
+            return Scored(
+                folder=name,
+                benign=assessed.benign,
+                robust=robust,
+                by_threat=assessed.result.by_threat,
+                certified=assessed.certified_overall,
+                caveats=assessed.caveats,
+                collapsed=collapsed_classes(robust, assessed.labels, assessed.class_names),
+                scenes=np.asarray(assessed.scenes),
+                validation=history["validation"],
+                seconds=history["seconds"],
+            )
 
-        return {design: list(map(scored, names)) for design, names in folders.items()}, found
+        by_design = {design: list(map(scored, names)) for design, names in folders.items()}
+        caveats = {run.folder: run.caveats for runs in by_design.values() for run in runs}
+        return by_design, dataclasses.replace(found, warnings=warnings_of(caveats))

@@ -6,7 +6,7 @@ from pathlib import Path
 from artifact_design.attacks.suite import AttackConfig
 from artifact_design.defenses.doa import DOADefense
 from artifact_design.experiments import assessment_report as report
-from artifact_design.experiments.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments.assessment import AssessmentSettings
 from artifact_design.experiments.standard_run import (
     AttackedSettings,
     StandardExperiment,
@@ -22,6 +22,9 @@ class StickersSettings(AttackedSettings):
     assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks="rp2_4"))
     training: TrainConfig = TrainConfig(defense=DOADefense())
 
+    def unused(self) -> dict[str, str]:
+        return self.training.unused_without_validation()
+
 
 class StickersExperiment(StandardExperiment):
     name = "stickers"
@@ -30,7 +33,7 @@ class StickersExperiment(StandardExperiment):
     def __init__(self, settings: StickersSettings, run: Run) -> None:
         super().__init__(settings, run)
         self.settings = settings
-        self.assess = Assessment(settings.assessment, run, self.standard.class_names, self.size)
+        self.assess = self.assessment(settings.assessment)
 
     def training_work(self) -> list[Work]:
         return [self.models_work("Training", self.settings.training, 1)]

@@ -5,11 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from artifact_design.attacks.caveats import Caveat
 from artifact_design.attacks.suite import DIGITAL, AttackConfig
-from artifact_design.color_config import ColorConfig
+from artifact_design.color_config import LAST_WEIGHTS, ColorConfig
 from artifact_design.defenses import JointDefense
 from artifact_design.experiments import assessment_report, standards_report
-from artifact_design.experiments.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments.assessment import AssessmentSettings
+from artifact_design.experiments.headline import flagged, warnings_of
 from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
 from artifact_design.standard_file import load_standard
 from artifact_design.training import TrainConfig
@@ -17,7 +19,7 @@ from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work
 from patch3d.core.report import Findings, Table
 from patch3d.core.runs import Run
-from patch3d.core.statistics import format_rate
+from patch3d.core.statistics import Rate, format_rate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,9 @@ class ThreatsSettings(SearchSettings):
                 "give digital and sticker attacks, as in autoattack,rp2_4, "
                 "and neither budgets nor properties"
             )
+
+    def unused(self) -> dict[str, str]:
+        return dict.fromkeys(["validations", "validation_steps"], LAST_WEIGHTS)
 
     @property
     def attacks(self) -> dict[str, str]:
@@ -57,9 +62,8 @@ class ThreatsExperiment(SearchExperiment):
             "physical": {},
         }
         self.assessments = {
-            threat: Assessment(
-                settings.assessment.updated({"attacks": attacks, **parts[threat]}),
-                *(run, self.standard.class_names, self.size),
+            threat: self.assessment(
+                settings.assessment.updated({"attacks": attacks, **parts[threat]})
             )
             for threat, attacks in settings.attacks.items()
         }
@@ -93,7 +97,11 @@ class ThreatsExperiment(SearchExperiment):
         )
 
     def evaluate(self, folder: Path) -> Findings:
-        s, metrics, records, warnings = self.settings, {}, {}, []
+        s = self.settings
+        metrics: dict[str, dict[str, Rate]] = {}
+        records: dict[str, Table] = {}
+        summary: dict[str, str] = {}
+        caveats: dict[str, list[Caveat]] = {}
         for arm in self.arms:
             own = {
                 threat: self.attack(assess, arm, s.seed, s.test_images)
@@ -105,13 +113,18 @@ class ThreatsExperiment(SearchExperiment):
             metrics[arm] = {name: own["digital"].rate(each) for name, each in outcomes.items()}
             for threat, assessed in own.items():
                 records[f"{arm}/{threat}_images"] = assessment_report.records(assessed)
-                warnings += [f"For the {arm} model: {text}" for text in assessed.warnings]
+                lines = assessment_report.summary(assessed, self.assessments[threat].settings)
+                summary |= {f"{name}, designed for {arm}": text for name, text in lines.items()}
+            both = [caveat for assessed in own.values() for caveat in assessed.caveats]
+            caveats[f"the {arm} model"] = both
+            worst = format_rate(metrics[arm]["robust"])
+            summary[f"Worst case, designed for {arm}"] = flagged(worst, both)
         standards = {arm: load_standard(self.run.folder / arm) for arm in ["original", *self.arms]}
         rows = [[arm, *map(format_rate, found.values())] for arm, found in metrics.items()]
         return Findings(
-            title=f"{self.standard.name} against {s.assessment.attack.threat()}",
+            title=f"{self.standard.name} against {s.assessment.attacker}",
             metrics=metrics,
-            summary={f"Worst case, designed for {arm}": worst for arm, *_, worst in rows},
+            summary=summary,
             sections={
                 "What the model received": assessment_report.inputs(own["digital"]),
                 "Accuracy under each attacker, and under the worse": [
@@ -122,8 +135,9 @@ class ThreatsExperiment(SearchExperiment):
                 "The signs": standards_report.signs("signs", standards),
             },
             records=records,
-            warnings=warnings,
+            warnings=warnings_of(caveats),
             failure=self.assessments["digital"].failure(
-                metrics["joint"]["robust"]["value"], warnings
+                metrics["joint"]["robust"]["value"],
+                [caveat for each in caveats.values() for caveat in each],
             ),
         )

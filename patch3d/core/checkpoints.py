@@ -1,8 +1,8 @@
 """Advancing a training state with checkpoints, progress and TensorBoard curves."""
 
 import contextlib
-import io
 import signal
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +16,7 @@ from tqdm.auto import tqdm
 
 from patch3d.core.devices import greatest, whole
 from patch3d.core.errors import InputError
+from patch3d.core.files import copy_file
 
 CHECKPOINT_SECONDS = 30.0
 _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
@@ -76,8 +77,7 @@ def advance_saving(
     with ocp.CheckpointManager(folder / "checkpoints" / name, options=options) as manager:
         done = saved = manager.latest_step() or 0
         if done:
-            restored = manager.restore(done, args=ocp.args.StandardRestore(jax.device_get(state)))
-            state = jax.tree.map(jnp.asarray, restored)
+            state = _restored(manager, done, state)
         state, chunk, saved_at, stop = whole(state), 1, time.monotonic(), 0.0
         with (
             progress_bar(name, steps, "step", done) as bar,
@@ -117,16 +117,33 @@ def advance_saving(
     return state
 
 
+def _restored(manager: Any, step: int, like: State) -> State:
+    """The state of a checkpoint. It passes through the host, so any devices can take it."""
+    import orbax.checkpoint as ocp
+
+    try:
+        restored = manager.restore(step, args=ocp.args.StandardRestore(jax.device_get(like)))
+    except Exception as error:  # Orbax and TensorStore raise all kinds, plain Exception among them.
+        cause = " ".join(str(error).split())[:120]
+        raise InputError(
+            f"the checkpoint {manager.directory / str(step)} cannot be read ({cause}); delete "
+            "that folder, and the same command resumes from an earlier one or from the start"
+        ) from None
+    return jax.tree.map(jnp.asarray, restored)
+
+
 def _log_losses(folder: Path, state: Any, first: int, last: int) -> None:
     """One event file for each checkpoint, so that a resumed run logs no step twice."""
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.summary.writer.record_writer import RecordWriter
+    from tensorboardX import SummaryWriter  # Slow to import, and not needed to evaluate.
 
     losses = np.asarray(state.losses).reshape(-1, state.losses.shape[-1]).mean(0)
-    span, records = len(losses) // _CURVE_POINTS + 1, io.BytesIO()
-    for start in range(first, last, span):
-        event = Event(wall_time=time.time(), step=min(start + span, last))
-        event.summary.value.add(tag="loss", simple_value=losses[start : event.step].mean())
-        RecordWriter(records).write(event.SerializeToString())
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"events.out.tfevents.{last:09}").write_bytes(records.getvalue())
+    span = len(losses) // _CURVE_POINTS + 1
+    with tempfile.TemporaryDirectory() as scratch:
+        with SummaryWriter(scratch) as writer:
+            for start in range(first, last, span):
+                end = min(start + span, last)
+                writer.add_scalar("loss", losses[start:end].mean(), end)
+        (events,) = Path(scratch).iterdir()
+        folder.mkdir(parents=True, exist_ok=True)
+        # The writer's own name for the file holds the time and the machine's name.
+        copy_file(events, folder / f"events.out.tfevents.{last:09}")

@@ -23,7 +23,7 @@ from patch3d.core.windows import paste
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos")
 CROP_MODES = ("center", "squash")
-_LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, as Pillow and torchvision make grey.
+_LUMA_RED, _LUMA_BLUE = 0.299, 0.114  # ITU-R BT.601, as Pillow and torchvision make grey.
 
 WindowLogits = Callable[[Array, Array, Array], Array]
 """Maps windows (n, wh, ww, 3), offsets (n, 2) and source image indices (n,) to logits."""
@@ -125,7 +125,7 @@ class Classifier:
     def model_input(self, images: Float[Array, "n h w c"]) -> Float[Array, "n h w _c"]:
         """The images as `forward` takes them: a one-channel model sees a colour image's luma."""
         if self.preprocessing.channels == 1 and images.shape[-1] == 3:
-            return (images * jnp.array(_LUMA, images.dtype)).sum(-1, keepdims=True)
+            return luma(images)
         return images
 
     def around(self, images: Float[Array, "m h w 3"]) -> WindowLogits:
@@ -196,6 +196,12 @@ def _batched_logits(classifier: Classifier, images: Array, batch_size: int) -> A
         return classifier.logits(as_float(batch))
 
     return spread(lambda some: map_batches(logits, some, batch_size), images)
+
+
+def luma(colors: Float[ArrayLike, "*n 3"]) -> Float[Array, "*n 1"]:
+    """The grey that a one-channel camera sees. Black and white stay exact."""
+    red, green, blue = jnp.split(jnp.asarray(colors), 3, -1)
+    return green + _LUMA_RED * (red - green) + _LUMA_BLUE * (blue - green)
 
 
 def top_class(logits: Float[Array, "n classes"]) -> Int[Array, " n"]:

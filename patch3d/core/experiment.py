@@ -26,6 +26,7 @@ class Experiment(abc.ABC):
         defaults: Its settings, from which its flags derive.
         trains: Whether it trains anything. `eval` starts one that does not.
         inputs: Digests of the files that it read, by name. A run is resumed only on the same.
+            They cover every setting that names a file, and are the same on any processor.
     """
 
     name: ClassVar[str]
@@ -35,6 +36,10 @@ class Experiment(abc.ABC):
 
     @abc.abstractmethod
     def __init__(self, settings: Settings, run: Run) -> None: ...
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        """`inputs` as a run of format 1 recorded them, for resuming one."""
+        return self.inputs
 
     def train(self) -> None:  # noqa: B027
         """Trains, resuming if it can, and saves the products in the run directory."""

@@ -34,6 +34,7 @@ class Located(str):
     """Text from a flagfile. `where` names its file and line, for errors."""
 
     where: str
+    siblings: dict[str, str] | None = None  # Every flag of its file, once that is read.
 
     def __new__(cls, text: str, where: str = "") -> Self:
         self = super().__new__(cls, text)

@@ -13,7 +13,7 @@ from absl import flags
 
 from patch3d.core.errors import InputError
 from patch3d.core.flagfiles import Located, locate, locating, read_flagfile
-from patch3d.core.settings import Declared, Settings
+from patch3d.core.settings import Declared, Settings, refuse_ignored
 
 S = TypeVar("S", bound=Settings)
 
@@ -72,7 +72,11 @@ def _expand(file: Path, within: tuple[Path, ...]) -> dict[str, str]:
     words = read_flagfile(file)
     if file.resolve() in within:
         raise InputError(f"flagfile {file} includes itself")
-    return read_arguments(words, (*within, file.resolve()))
+    texts = read_arguments(words, (*within, file.resolve()))
+    for text in texts.values():
+        if isinstance(text, Located) and text.siblings is None:
+            text.siblings = dict(texts)
+    return texts
 
 
 class _Parser(flags.ArgumentParser):
@@ -127,8 +131,8 @@ def describe(settings: Settings) -> str:
     return _define(settings).get_help(include_special_flags=False)
 
 
-def apply(settings: S, texts: dict[str, str]) -> S:
-    """Returns `settings` with the flags applied. A flag that it would ignore is an error."""
+def apply(settings: S, texts: dict[str, str], training: bool = True) -> S:
+    """Returns `settings` with the flags applied, as `Settings.updated` applies values."""
     with _locating_setting(texts):
         settings = settings.chosen(texts)
     values, declared = _define(settings), settings.declared()
@@ -146,7 +150,30 @@ def apply(settings: S, texts: dict[str, str]) -> S:
             value = str(Path(value).expanduser().absolute())
         given[name] = value
     with _locating_setting(texts):
-        return settings.updated(given)
+        return settings.updated(given, training)
+
+
+def refuse_unused(settings: Settings, texts: dict[str, str], training: bool = True) -> None:
+    """Refuses a flag that has no effect under `settings`, to which the flags have been applied.
+
+    A flagfile's flag may lose its effect through later flags, as when they choose other attacks.
+    It is refused only if it has none under its own file's flags either.
+    """
+    ignored = settings.ignored(training)
+    for name, text in texts.items():
+        if name in ignored and text and not _is_used_in_own_file(name, text, settings):
+            with locating(text):
+                refuse_ignored(ignored, [name], "--")
+
+
+def _is_used_in_own_file(name: str, text: str, settings: Settings) -> bool:
+    if not isinstance(text, Located) or text.siblings is None:
+        return False
+    known = {key: value for key, value in text.siblings.items() if key in settings.declared()}
+    try:
+        return name not in apply(type(settings)(), known).ignored()
+    except InputError:  # The file is not complete without the later flags.
+        return True
 
 
 @contextlib.contextmanager

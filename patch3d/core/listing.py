@@ -120,13 +120,6 @@ def list_images(source: str | Path | None) -> list[Path]:
     return list_photos(source).files
 
 
-def list_labels(
-    source: str | Path, files: Sequence[Path], class_names: Sequence[str]
-) -> np.ndarray:
-    """The class index of each of `list_images`' files."""
-    return list_photos(source).labels(class_names)
-
-
 def _find_files(folder: Path, rows: Sequence[Row]) -> list[Path]:
     """A file is found by its path from the table's folder, or by its bare name anywhere below."""
 

@@ -7,8 +7,11 @@ import traceback
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from patch3d.core import flags
+import jax
+
+from patch3d.core import flags, resuming
 from patch3d.core.checkpoints import handling, interrupt
 from patch3d.core.errors import InputError, input_problem
 from patch3d.core.estimate import Work, estimate
@@ -17,9 +20,11 @@ from patch3d.core.files import copy_file
 from patch3d.core.launch import Launch, cache_compilations, opened
 from patch3d.core.report import Findings
 from patch3d.core.runs import FinishedElsewhere, Run, write_results
-from patch3d.core.settings import CODE, Settings, refuse_ignored
+from patch3d.core.settings import CODE, Settings
 
 Experiments = Sequence[type[Experiment]]
+
+_GATE_NOT_MET, _BAD_INPUT, _INTERNAL_ERROR = 1, 2, 3  # Exit statuses.
 
 _USAGE = """\
 train: train an experiment, evaluate it and write a report. The same command resumes a run.
@@ -63,15 +68,34 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
     except FinishedElsewhere:
         print("Another task has finished this run.")
         return 0
+    except SystemExit as stop:  # The status of a user's sys.exit(1) would read as the gate's.
+        print(
+            f"error: the model's code called sys.exit({stop.code!r}); remove that", file=sys.stderr
+        )
+        return _BAD_INPUT
     except Exception as error:
-        if (problem := input_problem(error)) is None:
-            traceback.print_exc()
-            return 3
-        print(f"error: {problem}", file=sys.stderr)
-        return 2
+        if problem := _memory_problem(error) or input_problem(error):
+            print(f"error: {problem}", file=sys.stderr)
+            return _BAD_INPUT
+        traceback.print_exc()
+        print("internal error: this is a fault in the package, not in the input", file=sys.stderr)
+        return _INTERNAL_ERROR
     except KeyboardInterrupt as stop:
         print("interrupted; the same command resumes from the last checkpoint", file=sys.stderr)
         return 128 + (stop.args or [signal.SIGINT])[0]
+
+
+def _memory_problem(error: Exception) -> str | None:
+    exhausted = isinstance(error, jax.errors.JaxRuntimeError) and (
+        "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
+    )
+    if not exhausted and not isinstance(error, MemoryError):
+        return None
+    cause = " ".join(str(error).split())[:120]
+    return (
+        f"the work does not fit in memory ({cause}); free some and repeat the command, or give "
+        "a smaller --batch_size or fewer images in a new --workdir"
+    )
 
 
 def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool) -> int:
@@ -80,17 +104,18 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool)
         record = run.record()
         run.check_unchanged("settings", record, {"experiment": name or record["experiment"]})
         kind = _find(experiments, record["experiment"])
-        saved = kind.defaults.updated(record["settings"])
-        settings = flags.apply(kind.defaults, texts) if name or texts else saved
-        run.check_unchanged("settings", saved.values(), settings.values())
+        defaults, saved = resuming.stored_settings(run, kind)
+        settings = flags.apply(defaults, texts) if name or texts else saved
+        resuming.check_settings(run, kind, settings)
         if run.finished:
+            failure = run.results()["failure"]
             print(f"This run is finished, and stays as it is: {run.folder / 'report.html'}")
-            return _status(run.results()["failure"])
+            return _status(failure)
     else:
         run.check_free()
         kind = _find(experiments, name)
         settings = flags.apply(kind.defaults, texts)
-        refuse_ignored(settings.ignored(), texts, "--")
+        flags.refuse_unused(settings, texts)
     _check_code(settings, texts)
     experiment = kind(settings, run)
     if dry:
@@ -99,12 +124,9 @@ def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool)
         if run.finished:
             raise InputError(f"another process has just finished the run in {run.folder}")
         if run.started:  # Perhaps by another process, since the checks above.
-            run.check_unchanged(
-                "settings",
-                kind.defaults.updated(run.record()["settings"]).values(),
-                settings.values(),
-            )
-        run.begin(kind.name, settings.values(), experiment.inputs)
+            resuming.resume(run, experiment, settings)
+        else:
+            run.begin(kind.name, settings.values(), experiment.inputs)
         experiment.train()
         findings = experiment.evaluate(run.folder)
         _publish(run.folder, experiment, settings, findings)
@@ -124,13 +146,11 @@ def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bo
     if not run.finished:
         raise InputError(f"the run in {run.folder} is unfinished; resume it with train.py")
     kind = _find(experiments, name)
-    saved = kind.defaults.updated(record["settings"])
+    run.results()  # If they are damaged, this says so before the work.
+    _, saved = resuming.stored_settings(run, kind)
     settings = _overridden(saved, texts)
     changed = _changes(saved, settings)
-    for name in sorted(changed):
-        if not settings.declared()[name].rule.evaluation:
-            raise InputError(f"--{name} is fixed by training; to change it, use a new --workdir")
-    refuse_ignored(settings.ignored(training=False), changed, "--")
+    flags.refuse_unused(settings, {n: texts[n] for n in texts if n in changed}, training=False)
     _check_code(settings, texts)
     experiment = kind(settings, run)
     if dry:
@@ -155,10 +175,17 @@ def _changes(old: Settings, new: Settings) -> set[str]:
 
 
 def _overridden(saved: Settings, texts: dict[str, str]) -> Settings:
-    """With the flags applied. What described the old model is not applied to a new one."""
-    changed = _changes(saved, flags.apply(saved, texts))
+    """With an evaluation's flags applied. What described the old model lapses with a new one."""
+    fixed = {name for name, declared in saved.declared().items() if not declared.rule.evaluation}
+    # A name that the saved settings lack may belong to another defence, which is fixed too.
+    for_training = {n: text for n, text in texts.items() if n in fixed or n not in saved.declared()}
+    if retrained := _changes(saved, flags.apply(saved, for_training)) & fixed:
+        raise InputError(
+            f"--{min(retrained)} is fixed by training; to change it, use a new --workdir"
+        )
+    changed = _changes(saved, flags.apply(saved, texts, training=False))
     lapsed = [name for name, own in saved.declared().items() if own.rule.describes in changed]
-    return flags.apply(saved.updated(dict.fromkeys(lapsed)), texts)
+    return flags.apply(saved.updated(dict.fromkeys(lapsed), False), texts, training=False)
 
 
 def _check_code(settings: Settings, texts: dict[str, str]) -> None:
@@ -182,17 +209,23 @@ def _estimate(works: Sequence[Work]) -> int:
 def _status(failure: str | None) -> int:
     if failure:
         print(f"failed: {failure}", file=sys.stderr)
-    return int(bool(failure))
+    return _GATE_NOT_MET if failure else 0
 
 
 def _publish(folder: Path, experiment: Experiment, settings: Settings, findings: Findings) -> None:
-    write_results(folder, experiment.name, settings.values(), experiment.inputs, findings)
+    write_results(folder, experiment.name, _recorded(settings), experiment.inputs, findings)
     print(findings.title)
     for name, value in findings.summary.items():
         print(f"  {name}: {value}")
     for warning in findings.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(f"Report: {folder / 'report.html'}")
+
+
+def _recorded(settings: Settings) -> dict[str, Any]:
+    """The values. Where an evaluation changed a budget that training shares, both are given."""
+    values, trained = settings.values(), settings.training_values()
+    return values | {f"train_{n}": value for n, value in trained.items() if value != values[n]}
 
 
 def _find(experiments: Experiments, name: str | None) -> type[Experiment]:

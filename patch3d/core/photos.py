@@ -13,7 +13,6 @@ from jaxtyping import Float, Int, UInt8
 
 from patch3d.core.checks import as_float, check_images
 from patch3d.core.classifier import Classifier, Preprocessing
-from patch3d.core.files import file_digest
 from patch3d.core.images import read_photos
 from patch3d.core.labels import Unlabelled
 from patch3d.core.listing import list_photos
@@ -101,10 +100,3 @@ def open_photos(files: Sequence[Path], how: Preprocessing) -> Any:
 def check_photos(images: Any) -> Any:
     """As `check_images`, for the functions that also take a stream."""
     return images if isinstance(images, PhotoStream) else check_images(images)
-
-
-def fingerprint(images: Any) -> Any:
-    """Arrays that change whenever the images do: themselves, or a stream's files' digests."""
-    if not isinstance(images, PhotoStream):
-        return images
-    return np.array([str(images.how), *map(file_digest, images.files)])

@@ -5,6 +5,7 @@ import itertools
 import json
 import platform
 import shutil
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
@@ -17,13 +18,18 @@ import numpy as np
 from patch3d.core.batching import Arrays, Memo
 from patch3d.core.checkpoints import State, advance_saving
 from patch3d.core.errors import InputError
-from patch3d.core.files import read_json, replacing, write_json
+from patch3d.core.files import replacing, write_json
+from patch3d.core.records import Record, read_record
 from patch3d.core.report import Findings, write_report
 from patch3d.core.stored_array import StoredArray
 from patch3d.core.version import __version__
 
-FORMAT_VERSION = 1
+RUN_FORMAT = 2  # Format 1 had other defaults, and digests that depended on the processor.
+RESULTS_FORMAT = 1
+HISTORY = "training.json"
+_STEP_FORMAT = "0.1.0"  # The release that last changed how a saved step is stored.
 _LOCK, _CLAIMS, _STEPS = ".lock", ".claims", "unfinished_evaluation"
+_UNREADABLE = (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile)
 
 
 class FinishedElsewhere(Exception):
@@ -49,17 +55,23 @@ class Run:
     def finished(self) -> bool:
         return (self.folder / "results.json").exists()
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Record:
         """The experiment, settings and input digests that the run began with."""
         if not self.started:
             raise InputError(f"{self.folder} holds no run; give the --workdir of train.py")
-        record = read_json(self.folder / "run.json")
-        if record.get("format_version") != FORMAT_VERSION:
+        remedy = "restore it from a copy, or begin again in a new --workdir"
+        record = read_record(self.folder / "run.json", remedy, format_version=int)
+        if not 1 <= record["format_version"] <= RUN_FORMAT:
             raise InputError(
-                f"{self.folder} has format version {record.get('format_version')}, and this "
-                f"release reads version {FORMAT_VERSION}; upgrade the package"
+                f"{self.folder} has format version {record['format_version']}, and this "
+                f"release reads versions up to {RUN_FORMAT}; upgrade the package"
             )
-        return record
+        return record.checked(experiment=str, settings=dict, inputs=dict)
+
+    def history(self, model: str = "") -> Record:
+        """What training left for the evaluation: the run's own, or that of one of its models."""
+        remedy = "delete it and any results.json, and train.py makes both again"
+        return read_record(self.folder / model / HISTORY, remedy)
 
     def check_free(self) -> None:
         """Refuses a folder that holds someone's files, which a new run could overwrite."""
@@ -133,11 +145,15 @@ class Run:
     def begin(
         self, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
     ) -> None:
-        """Records a new run, or checks that a resumed one has the same settings and inputs."""
-        if self.started:
-            self.check_unchanged("inputs", self.record()["inputs"], inputs)
-        else:
-            write_json(self.folder / "run.json", _header(experiment, settings, inputs))
+        """Records a new run."""
+        write_json(self.folder / "run.json", _header(RUN_FORMAT, experiment, settings, inputs))
+
+    def resume(self, inputs: Mapping[str, str], moved: Mapping[str, str]) -> None:
+        """Checks that the inputs are those that the run began with, and records their new paths."""
+        record = self.record()
+        self.check_unchanged("inputs", record["inputs"], inputs)
+        if moved:
+            write_json(self.folder / "run.json", record | {"settings": record["settings"] | moved})
 
     def train(
         self, name: str, state: State, advance: Callable[[State, int], State], steps: int
@@ -161,10 +177,10 @@ class Run:
         """
 
         def recall(step: str, compute: Callable[[], Arrays]) -> Arrays:
-            file = self.folder / _STEPS / f"{__version__}-{work}-{step}.npz"
-            if file.exists():
-                with np.load(file) as stored:
-                    return dict(stored)
+            file = self.folder / _STEPS / f"{_STEP_FORMAT}-{work}-{step}.npz"
+            # A step that is missing or damaged is computed again. The archive has checksums.
+            with contextlib.suppress(*_UNREADABLE), np.lib.npyio.NpzFile(file) as stored:
+                return dict(stored)
             arrays = compute()
             file.parent.mkdir(exist_ok=True)
             with replacing(file) as partial, partial.open("wb") as stream:
@@ -186,15 +202,17 @@ class Run:
         number = max((int(f.name) for f in taken if f.name.isdecimal()), default=0) + 1
         return self.folder / "evaluations" / f"{number:03}"
 
-    def results(self) -> dict[str, Any]:
-        return read_json(self.folder / "results.json")
+    def results(self) -> Record:
+        remedy = "delete it, and train.py with this --workdir evaluates the run again"
+        return read_record(self.folder / "results.json", remedy, metrics=dict, failure=str | None)
 
     def is_extended_by(self, metrics: Mapping[str, Any]) -> bool:
         """Whether `metrics` repeats every one of the run's own figures, and adds some."""
 
         def holds(new: Any, old: Any) -> bool:
             if isinstance(new, dict) and isinstance(old, dict):
-                return all(key in new and holds(new[key], old[key]) for key in old)
+                figures = old.keys() - {"reliable"}  # A later release may find more caveats.
+                return all(key in new and holds(new[key], old[key]) for key in figures)
             return new == old
 
         old, new = self.results()["metrics"], _as_stored(metrics)
@@ -209,7 +227,7 @@ def write_results(
     findings: Findings,
 ) -> None:
     """Writes the report, then `results.json`, whose presence marks the work as finished."""
-    header = _header(experiment, settings, inputs)
+    header = _header(RESULTS_FORMAT, experiment, settings, inputs)
     write_report(folder, findings, {k: header[k] for k in ("settings", "inputs", "versions")})
     found = {
         "metrics": findings.metrics,
@@ -224,14 +242,14 @@ def _as_stored(value: Any) -> Any:
 
 
 def _header(
-    experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
+    version: int, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
 ) -> dict[str, Any]:
     packages = ("jax", "jaxlib", "flax", "optax", "dm-pix", "numpy", "pillow", "orbax-checkpoint")
     versions = {"python": platform.python_version(), "patch3d": __version__}
     versions |= {name: metadata.version(name) for name in packages}
     versions |= {"device": jax.devices()[0].device_kind, "devices": str(jax.device_count())}
     return {
-        "format_version": FORMAT_VERSION,
+        "format_version": version,
         "experiment": experiment,
         "settings": dict(settings),
         "inputs": dict(inputs),

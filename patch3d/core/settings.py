@@ -119,8 +119,9 @@ class Settings:
             name = names.get(kind, kind.__name__)
             found[field.name] = Declared(field.name, str, False, field.metadata["choice"], name)
         for group in self._groups().values():
-            nested = group.declared()
-            found = found | nested | (found if group.training_only else {})
+            # Where an evaluation has changed a value that training shares, its own is the one.
+            evaluated = {name: found[name] for name in group.training_values() if name in found}
+            found |= group.declared() | evaluated
         return found
 
     def values(self) -> dict[str, Any]:
@@ -149,6 +150,23 @@ class Settings:
         settings = self.updated(keywords)
         refuse_ignored(settings.ignored(), [k for k in keywords if keywords[k] is not None])
         return settings
+
+    def implied_by_format_1(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """The values to give today, to get what a run of format 1 got from its `stored` settings.
+
+        A group whose defaults have changed since then overrides this.
+        """
+        implied: dict[str, Any] = {}
+        for group in self._groups().values():
+            implied |= group.implied_by_format_1(stored)
+        return implied
+
+    def training_values(self) -> dict[str, Any]:
+        """The values of the groups that are `training_only`."""
+        if self.training_only:
+            return self.values()
+        groups = self._groups().values()
+        return {name: value for group in groups for name, value in group.training_values().items()}
 
     def unused(self) -> dict[str, str]:
         """The settings, of this group or a nested one, that its other values leave without effect.

@@ -3,17 +3,20 @@
 import dataclasses
 from pathlib import Path
 
+import numpy as np
+
 from patch3d.core import plots
 from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
-from patch3d.core.files import read_json, write_bytes
+from patch3d.core.files import write_bytes
 from patch3d.core.images import encode_png
 from patch3d.core.report import Figure, Findings
 from patch3d.core.runs import Run
 from patch3d.core.settings import setting
 from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings
 from patch3d.experiments.scoring import Scoring, score
+from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
 from patch3d.optimize import PatchTrainer
 from patch3d.patch_config import PatchConfig
@@ -30,6 +33,10 @@ class PatchSettings(TrainingSettings):
     def unused(self) -> dict[str, str]:
         return self.scoring.unused()  # Training takes its side from there too.
 
+    @property
+    def other_model_names(self) -> list[str]:
+        return [name.strip() for name in (self.other_models or "").split(",") if name.strip()]
+
 
 class PatchExperiment(PhotoExperiment):
     name = "patch"
@@ -40,7 +47,14 @@ class PatchExperiment(PhotoExperiment):
         super().__init__(settings, run)
         if not run.finished:
             objective = self.trainer.objective
-            self.inputs["training_sha256"] = digest((objective.classifiers[1:], objective.opacity))
+            others = map(model_record, settings.other_model_names, objective.classifiers[1:])
+            records = np.array([text for record in others for text in record.values()], str)
+            self.inputs["training_sha256"] = digest((records, objective.opacity))
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        objective = self.trainer.objective
+        training = digest((objective.classifiers[1:], objective.opacity))
+        return super().inputs_in_format_1() | {"training_sha256": training}
 
     def check(self, test_photos: int) -> None:
         s, models = self.settings, [self.classifier]
@@ -48,7 +62,7 @@ class PatchExperiment(PhotoExperiment):
         self.classifier.class_index(s.scoring.target)
         if self.run.finished:
             return
-        for name in filter(None, map(str.strip, (s.other_models or "").split(","))):
+        for name in s.other_model_names:
             models.append(load_classifier(name))
             if (size := models[-1].preprocessing.size) != (first := models[0].preprocessing.size):
                 raise InputError(
@@ -78,6 +92,6 @@ class PatchExperiment(PhotoExperiment):
 
     def evaluate(self, folder: Path) -> Findings:
         found = score(self, self.settings.scoring, self.run.folder / "patch.png", folder)
-        png = plots.loss_curves({"patch": read_json(self.run.folder / "training.json")["losses"]})
+        png = plots.loss_curves({"patch": self.run.history()["losses"]})
         training = {"Training": [Figure("loss", "The mean of -log p(target).", png)]}
         return dataclasses.replace(found, sections={**found.sections, **training})

@@ -8,20 +8,21 @@ from functools import cached_property, partial
 import jax
 import numpy as np
 
-from patch3d.core.classifier import Classifier, digest
+from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, training
 from patch3d.core.experiment import Experiment, ExperimentSettings
-from patch3d.core.files import read_json, write_json
+from patch3d.core.files import write_json
 from patch3d.core.labels import Unlabelled
 from patch3d.core.listing import list_photos
 from patch3d.core.photos import open_photos
-from patch3d.core.runs import Run
+from patch3d.core.runs import HISTORY, Run
 from patch3d.core.settings import setting
-from patch3d.experiments import photos
+from patch3d.experiments import format_1, photos
 from patch3d.geometry import Camera
-from patch3d.models.description import ModelSettings
+from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
+from patch3d.models.settings import ModelSettings
 from patch3d.optimize import PatchState, PatchTrainer
 
 _FEW_PHOTOS = 30
@@ -62,17 +63,20 @@ class PhotoExperiment(Experiment):
             )
         else:
             if self.trains:
-                trained_on = read_json(run.folder / "training.json")["photos"]
+                trained_on = run.history()["photos"]
             test = photos.held_out(files, settings.seed, trained_on, settings.test_images)
         self.trained_on, how = list(train or trained_on), self.classifier.preprocessing
         self.train_files, self.test_files = list(train.values()), list(test.values())
         self.train_photos = open_photos(self.train_files, how)
         self.test_photos = open_photos(self.test_files, how)
         self.inputs = {
-            "model_sha256": digest(self.classifier),
-            "preprocessing": str(how),
+            **model_record(settings.model, self.classifier),
             "photos_sha256": hashlib.sha256("".join([*test, *train]).encode()).hexdigest(),
         }
+        self._model_source = settings.model
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        return self.inputs | format_1.model_inputs(self.run, self._model_source, self.classifier)
 
     def check(self, test_photos: int) -> None:
         """Checks the settings against `classifier`, before the photos are read."""
@@ -101,7 +105,7 @@ class PhotoExperiment(Experiment):
         return training(name, times * trainer.config.steps, trainer.start(), advance)
 
     def save_history(self, **history: object) -> None:
-        write_json(self.run.folder / "training.json", history | {"photos": self.trained_on})
+        write_json(self.run.folder / HISTORY, history | {"photos": self.trained_on})
 
     @property
     def counts(self) -> str:

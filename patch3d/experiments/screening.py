@@ -15,7 +15,6 @@ from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
-from patch3d.core.files import read_json
 from patch3d.core.photos import open_photos
 from patch3d.core.report import Block, Figure, Findings, Table
 from patch3d.core.runs import Run
@@ -26,6 +25,7 @@ from patch3d.experiments.groups import load_patches, train_groups
 from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings, class_list
 from patch3d.optimize import PatchTrainer
 from patch3d.patch_config import PatchConfig
+from patch3d.patch_file import outline
 from patch3d.poses import PoseRange
 from patch3d.render import Rig
 from patch3d.trials import check_trials, run_trials
@@ -84,10 +84,13 @@ class ScreeningExperiment(PhotoExperiment):
     def __init__(self, settings: ScreeningSettings, run: Run) -> None:
         self.settings = settings
         super().__init__(settings, run)
+        if not run.finished:
+            shape = outline(settings.patch.shape, settings.patch.resolution)
+            self.inputs["shape_sha256"] = digest(shape)
         if self.screens and not run.finished and len(self.train_files) < 2:
             raise InputError("screening needs at least three distinct photos; give more --images")
         if run.finished:
-            self.check_same_classes(read_json(run.folder / "training.json"))
+            self.check_same_classes(run.history())
 
     @property
     def screens(self) -> bool:
@@ -194,7 +197,7 @@ class ScreeningExperiment(PhotoExperiment):
         self.save_history(ranking=self.screen())
 
     def evaluate(self, folder: Path) -> Findings:
-        ranking = read_json(self.run.folder / "training.json")["ranking"]
+        ranking = self.run.history()["ranking"]
         if self.run.finished:
             ranking = self.rank([entry["index"] for entry in ranking], self.ranking_files())
         chosen = tiers(ranking, self.settings.tier_size)

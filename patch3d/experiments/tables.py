@@ -13,7 +13,6 @@ from jaxtyping import PRNGKeyArray
 from patch3d.core.checkpoints import progress_bar
 from patch3d.core.classifier import digest
 from patch3d.core.estimate import Work, passes
-from patch3d.core.files import read_json
 from patch3d.core.report import Block, Findings, Table
 from patch3d.core.settings import listed, setting
 from patch3d.experiments import tables_report
@@ -118,7 +117,7 @@ class TablesExperiment(ScreeningExperiment):
         self.save_history(ranking=ranking, tiers=chosen)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, history = self.settings, read_json(self.run.folder / "training.json")
+        s, history = self.settings, self.run.history()
         chosen: dict[str, list[int]] = history["tiers"]
         targets = [target for tier in chosen.values() for target in tier]
         without = np.concatenate(
@@ -189,7 +188,9 @@ class TablesExperiment(ScreeningExperiment):
         poses = grid_poses(
             self.test_key, grid, len(photos), rig.camera, rig.side, photos.shape[1:3]
         )
-        memo = self.run.memo(digest((patches, np.array(repr((self.inputs, self.settings)))))[:16])
+        # The files may have moved, and `inputs` stands for their contents.
+        values = [each.value for each in self.settings.declared().values() if not each.rule.path]
+        memo = self.run.memo(digest((patches, np.array(repr((self.inputs, values)))))[:16])
         with progress_bar(f"{name} sweep", poses.z.size * len(patches), "image") as bar:
 
             def step(number: int, key: PRNGKeyArray, rows: np.ndarray) -> np.ndarray:

@@ -6,9 +6,8 @@ from pathlib import Path
 from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
 from patch3d.core.estimate import Work, passes
-from patch3d.core.files import read_json
 from patch3d.core.report import Findings
-from patch3d.core.runs import Run
+from patch3d.core.runs import HISTORY, Run
 from patch3d.core.settings import setting
 from patch3d.experiments.photo_run import PhotoExperiment, PhotoSettings
 from patch3d.experiments.scoring import Scoring, score
@@ -30,6 +29,14 @@ class TransferSettings(PhotoSettings):
     scoring: Scoring = _Unaimed()
 
 
+def _training_photos(patch: Path) -> list[str]:
+    """A patch that still lies in its run brings the digests of the photos that it trained on."""
+    for run in map(Run, patch.resolve().parents[:3]):
+        if run.started and run.record()["experiment"] in ("patch", "screening", "tables"):
+            return run.history()["photos"] if (run.folder / HISTORY).is_file() else []
+    return []
+
+
 class TransferExperiment(PhotoExperiment):
     name = "transfer"
     defaults = TransferSettings()
@@ -40,13 +47,7 @@ class TransferExperiment(PhotoExperiment):
             raise InputError("give --patch, an image file, and the --target that it imitates")
         self.settings, self.file = settings, Path(settings.patch)
         pixels = load_patch(self.file)
-        # A patch that still lies in its run brings the list of its training photos.
-        runs = [Run(folder) for folder in self.file.resolve().parents[:3]]
-        history = next((own.folder / "training.json" for own in runs if own.started), None)
-        known = history is not None and history.is_file()
-        super().__init__(
-            settings, run, read_json(history).get("photos", ()) if history and known else ()
-        )
+        super().__init__(settings, run, _training_photos(self.file))
         self.inputs["patch_sha256"] = digest(pixels)
 
     def check(self, test_photos: int) -> None:

@@ -14,7 +14,7 @@ from jaxtyping import Array
 from patch3d.core.classifier import CROP_MODES, INTERPOLATIONS, Preprocessing
 from patch3d.core.errors import InputError
 from patch3d.core.files import read_text
-from patch3d.core.settings import Numbers, Settings, option, setting
+from patch3d.core.settings import Numbers, Settings, option
 
 DEFAULT_MODEL = "timm/resnet50.tv_in1k"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -66,18 +66,6 @@ class Description(Settings):
                 raise InputError(f"{name} is {value}; give {lengths[0]} number or {lengths[1]}")
         if any(side % 1 for side in self.input_size or ()):
             raise InputError(f"input_size is {self.input_size}; give whole pixels")
-
-
-@dataclasses.dataclass(frozen=True)
-class ModelSettings(Settings):
-    model: str = setting(
-        DEFAULT_MODEL,
-        "A name on huggingface.co; a safetensors, PyTorch or ONNX file; a run directory; "
-        "or python:module:function.",
-        evaluation=True,
-        path=True,
-    )
-    description: Description = Description()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -22,14 +22,14 @@ def affine(weights, images):
     return (images.reshape(len(images), -1) - 0.5) @ weights
 
 
-def linear_problem(classes, norm, count=40):
+def linear_problem(classes, norm, count=40, shape=SHAPE):
     """A linear model, and each image's exact distance to its nearest boundary.
 
     Pixels stay far from 0 and 1, so that distance is margin / dual norm.
     """
     rng = np.random.default_rng(classes)
-    weights = rng.standard_normal((np.prod(SHAPE), classes), np.float32)
-    images = rng.uniform(0.35, 0.65, (count, *SHAPE)).astype(np.float32)
+    weights = rng.standard_normal((np.prod(shape), classes), np.float32)
+    images = rng.uniform(0.35, 0.65, (count, *shape)).astype(np.float32)
     logits = affine(weights.astype(float), images)
     labels = logits.argmax(1)
     gaps = np.linalg.norm(
@@ -71,6 +71,16 @@ def test_attacks_reach_the_closed_form_optimum_of_a_linear_model(key, attack, cl
     assert_valid(result, classifier, images, labels, epsilon, norm)
 
 
+@pytest.mark.parametrize(("norm", "square_slack"), [("linf", 0.05), ("l2", 0.6)])
+def test_one_channel_is_attacked_within_its_own_budget(key, norm, square_slack):
+    classifier, images, labels, distances = linear_problem(2, norm, shape=(6, 7, 1))
+    epsilon = float(np.median(distances))
+    result = ad.autoattack(key, classifier, images, labels, epsilon, norm, order="independent")
+    np.testing.assert_array_equal(result.robust, distances > epsilon)
+    assert not result.survived["square"][distances < (1 - square_slack) * epsilon].any()
+    assert_valid(result, classifier, images, labels, epsilon, norm)
+
+
 @pytest.mark.parametrize(
     ("classes", "note"), [(2, "plain margin"), (3, "untargeted DLR"), (8, "7 targets"), (12, None)]
 )
@@ -80,7 +90,7 @@ def test_autoattack_runs_on_any_class_count_and_records_what_it_changed(key, cla
     result = ad.autoattack(key, classifier, images, labels, epsilon, square_queries=50)
     np.testing.assert_array_equal(result.robust, distances > epsilon)
     assert note in result.notes[0] if note else result.notes == ()
-    assert result.warnings == ()
+    assert [caveat.name for caveat in result.caveats] == ["a cut budget"]
 
 
 @pytest.mark.parametrize(("norm", "epsilon"), [("linf", 0.05), ("l2", 0.5)])

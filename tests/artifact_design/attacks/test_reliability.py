@@ -21,8 +21,15 @@ LABELS = linear(IMAGES).argmax(1)
 
 def attack(function, attacks="apgd_ce,square", **options):
     classifier = patch3d.Classifier.from_function(function, 2, **options)
-    settings = {"epsilon": 4 / 255, "iterations": 20, "square_queries": 200}
+    settings = {"epsilon": 4 / 255, "iterations": 20}
+    settings |= {"square_queries": 200} if "square" in attacks else {}
     return ad.evaluate(jax.random.key(0), classifier, IMAGES, LABELS, attacks, **settings)
+
+
+def about_the_model(result):
+    """The warnings, less the two that these tests' short attacks always bring."""
+    shortfalls = {"a cut budget", "a partial ensemble"}
+    return [caveat.explanation for caveat in result.caveats if caveat.name not in shortfalls]
 
 
 @pytest.mark.parametrize(
@@ -38,7 +45,7 @@ def attack(function, attacks="apgd_ce,square", **options):
     ],
 )
 def test_each_way_of_misleading_the_attacks_gets_its_warning(function, expected):
-    warnings = attack(function).warnings
+    warnings = about_the_model(attack(function))
     assert len(warnings) == len(expected), warnings
     assert all(part in warning for part, warning in zip(expected, warnings, strict=True))
 
@@ -66,10 +73,10 @@ def test_a_model_left_in_training_mode_is_flagged(key, random_model, photos):
 
         classifier = patch3d.Classifier.from_function(forward, 5)
         labels = np.asarray(classifier(images).argmax(1))
-        return ad.evaluate(key, classifier, images, labels, "pgd", iterations=1).warnings
+        return about_the_model(ad.evaluate(key, classifier, images, labels, "pgd", iterations=1))
 
     assert "training mode" in warnings(True)[0]
-    assert warnings(False) == ()
+    assert warnings(False) == []
     jax.tree.map(np.testing.assert_array_equal, variables, before)
 
 

@@ -97,16 +97,48 @@ def test_rp2_reaches_the_closed_form_optimum_under_its_mask(key, colors):
         assert set(result.adversarial[~expected][:, MASK].sum(-1).ravel()) == {0, 3}
 
 
-def test_the_printability_score_pulls_stickers_to_the_palette(key):
+@pytest.mark.parametrize("inks", [[[0, 0, 0], [1, 0, 0], [1, 1, 1]], RNG.random((5, 3))])
+def test_stickers_are_made_of_the_palettes_inks_and_reach_the_best_choice_of_them(key, inks):
+    inks = np.float32(inks)
+    gains = (WEIGHTS @ inks.T) * np.where(LABELS == 1, -1, 1)[:, None, None, None]
+    worst = np.where(MASK[..., None], inks[gains.argmax(-1)], IMAGES)
+    expected = two_classes(WEIGHTS, worst).argmax(1) == LABELS
+    result = ad.evaluate(key, LINEAR, IMAGES, LABELS, "rp2", mask=MASK, palette=inks)
+    np.testing.assert_array_equal(result.robust, expected)
+    assert 0 < expected.sum() < 30
+    shown = result.adversarial[~expected][:, MASK]
+    assert (shown[:, :, None] == inks).all(-1).any(-1).all()
+
+
+def test_a_saturated_loss_does_not_weaken_stickers_in_inks(key):
+    confident = patch3d.Classifier.from_function(Partial(two_classes, 3 * WEIGHTS), 2)
+    inks = [[0, 0, 0], [1, 0, 0], [1, 1, 1]]
+    inked = ad.sticker_attack(key, confident, IMAGES, LABELS, palette=inks)
+    plain = ad.sticker_attack(key, confident, IMAGES, LABELS, sticker_colors="black_and_white")
+    assert inked.robust.sum() <= plain.robust.sum() < 30
+
+
+def test_the_printability_score_holds_the_hidden_colours_at_the_palette(key):
     palette = np.float32([[0.3, 0.3, 0.3], [1.0, 1.0, 1.0]])
     grey = np.full((1, 24, 24, 3), 0.5, "f")
     examples = Example(key[None], grey, np.ones(1, int), mask=MASK[None])
 
-    def distance(weight):
-        point = iterate(RP2(PGD(Stickers(), 60, 0.02), palette, weight), LINEAR, examples, 60).point
-        return np.linalg.norm(point[0, MASK][:, None] - palette, axis=-1).min(-1).max()
+    def inks_used(weight):
+        attack = RP2(PGD(Stickers(), 60, 0.02), jax.numpy.asarray(palette), weight)
+        return len(np.unique(iterate(attack, LINEAR, examples, 60).point[0, MASK]))
 
-    assert distance(100.0) < 0.05 < 0.3 < distance(0.0)
+    assert (inks_used(100.0), inks_used(0.0)) == (1, 2)
+
+
+@pytest.mark.parametrize("attack", ["roa", "roa_gradient", "rp2_4", "universal"])
+def test_stickers_on_one_channel_stay_in_one_channel(key, attack):
+    classifier = patch3d.Classifier.from_function(Partial(two_classes, WEIGHTS[..., :1]), 2)
+    images = IMAGES[..., :1]
+    labels = np.asarray(classifier(images).argmax(1))
+    result = ad.evaluate(key, classifier, images, labels, attack, iterations=30)
+    assert result.adversarial.shape == images.shape
+    assert not result.robust.all()
+    np.testing.assert_array_equal(classifier(result.adversarial).argmax(1) == labels, result.robust)
 
 
 @pytest.mark.parametrize(("attack", "pixels"), [("roa", 25), ("roa_gradient", 25), ("rp2_4", 36)])

@@ -1,0 +1,122 @@
+"""Runs that release 0.1.0 stored, made by that release's own code, resume and evaluate today."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+from artifact_design.experiments import EXPERIMENTS
+from patch3d.core.images import encode_png
+from patch3d.core.main import main
+from patch3d.models.weights import CONFIG, WEIGHTS, save_model
+
+pytestmark = pytest.mark.slow
+
+RELEASE = "94f3f7c"
+# Stops each command after its first saved step, keeps a copy, and then finishes it.
+PROGRAM = """
+import json, shutil, sys, pi_heif
+sys.modules["pillow_heif"] = pi_heif
+from artifact_design.experiments import EXPERIMENTS
+from patch3d.core import checkpoints, main
+
+def stop(*arguments):
+    raise KeyboardInterrupt
+
+checkpoints.CHECKPOINT_SECONDS = 0
+log, publish = checkpoints._log_losses, main._publish
+for name, flags in json.loads(sys.argv[1]).items():
+    command = ["train", f"--workdir=../{name}/finished", *flags]
+    checkpoints._log_losses = main._publish = stop
+    assert main.main(EXPERIMENTS, command) == 130
+    shutil.copytree(f"../{name}/finished", f"../{name}/unfinished")
+    checkpoints._log_losses, main._publish = log, publish
+    assert main.main(EXPERIMENTS, command) == 0
+"""
+
+
+@pytest.fixture(scope="module")
+def stored(small_model, random_model, photos, tmp_path_factory):
+    """The folder of the stored runs, and each one's flags."""
+    folder = tmp_path_factory.mktemp("released")
+    archive = subprocess.run(
+        ["git", "archive", RELEASE], cwd=Path(__file__).parents[1], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("the release is not in this copy's history")
+    (folder / "code.tar").write_bytes(archive.stdout)
+    shutil.unpack_archive(folder / "code.tar", folder / "code", filter="data")
+    for index, image in enumerate(photos(48, 48)):
+        (folder / f"photos/{index % 5}").mkdir(parents=True, exist_ok=True)
+        (folder / f"photos/{index % 5}/{index}.png").write_bytes(encode_png(image))
+    # That release guessed the preprocessing of bare weights.
+    save_model(folder / "bare", *random_model("resnet18"))
+    (folder / "bare" / CONFIG).unlink()
+    attack = ["--attacks=pgd", "--iterations=2", "--area=0.3"]
+    flags = {
+        "patch": ["--preset=patch_quick", f"--model={small_model}", "--target=2", "--steps=3"],
+        "signs": [
+            *("--preset=signs_quick", "--steps=3", "--batch_size=4", "--color_images=1"),
+            *("--test_images=14", *attack),
+        ],
+        "robustness": [
+            *("--experiment=robustness", f"--model={folder}/bare", "--input_size=32"),
+            *(f"--images={folder}/photos", "--epsilon=0.1/255", *attack),
+        ],
+    }
+    program = [sys.executable, "-c", PROGRAM, json.dumps(flags)]
+    made = subprocess.run(program, cwd=folder / "code", capture_output=True, text=True)
+    assert made.returncode == 0, made.stderr
+    return folder, flags
+
+
+def assert_same_figures(new, old):
+    """Every figure of the old results stands in the new ones, which may hold more."""
+    if isinstance(old, dict):
+        for key in old.keys() - {"reliable"}:
+            assert_same_figures(new[key], old[key])
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_same_figures(*pair)
+    else:
+        assert new == (pytest.approx(old, abs=1e-5) if isinstance(old, float) else old)
+
+
+def metrics(folder):
+    return json.loads((folder / "results.json").read_text())["metrics"]
+
+
+def test_a_stored_run_takes_a_copy_of_its_model_and_no_other(
+    stored, random_model, tmp_path, capsys
+):
+    folder, flags = stored
+    run = shutil.copytree(folder / "robustness/unfinished", tmp_path / "run")
+    model = shutil.copytree(folder / "bare", tmp_path / "model")
+    command = ["train", f"--workdir={run}", *flags["robustness"], f"--model={model}"]
+    spec, variables = random_model("resnet18")
+    save_model(model, spec, jax.tree.map(lambda leaf: 1.01 * leaf, variables))
+    (model / CONFIG).unlink()
+    jax.clear_caches()  # Other tests compile with options that change the weights' last bits.
+    assert main(EXPERIMENTS, command) == 2
+    assert "model_sha256 was" in capsys.readouterr().err
+    shutil.copy(folder / "bare" / WEIGHTS, model)
+    assert main(EXPERIMENTS, command) == 0
+
+
+@pytest.mark.parametrize("name", ["patch", "signs", "robustness"])
+def test_the_same_command_resumes_a_stored_run_to_that_releases_result(stored, name):
+    folder, flags = stored
+    assert main(EXPERIMENTS, ["train", f"--workdir={folder / name}/unfinished", *flags[name]]) == 0
+    assert_same_figures(metrics(folder / name / "unfinished"), metrics(folder / name / "finished"))
+
+
+@pytest.mark.parametrize("name", ["patch", "signs", "robustness"])
+def test_a_stored_run_evaluates_to_its_own_figures(stored, name):
+    run = stored[0] / name / "finished"
+    before = metrics(run)
+    assert main(EXPERIMENTS, ["eval", f"--workdir={run}"]) == 0
+    assert_same_figures(metrics(run / "evaluations/001"), before)
