@@ -101,7 +101,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
 
     def unused(self) -> dict[str, str]:
         threats = set(self.threats())
-        reasons = {}
+        reasons: dict[str, str] = {}
         if NORM_BALL not in threats:
             reasons |= dict.fromkeys(["norm", "epsilon"], "no digital attack runs")
         if not threats & {STICKERS, INK_STICKERS}:

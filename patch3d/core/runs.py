@@ -179,8 +179,8 @@ class Run:
         def recall(step: str, compute: Callable[[], Arrays]) -> Arrays:
             file = self.folder / _STEPS / f"{_STEP_FORMAT}-{work}-{step}.npz"
             # A step that is missing or damaged is computed again. The archive has checksums.
-            with contextlib.suppress(*_UNREADABLE), np.lib.npyio.NpzFile(file) as stored:
-                return dict(stored)
+            with contextlib.suppress(*_UNREADABLE), file.open("rb") as saved:
+                return dict(np.load(saved))
             arrays = compute()
             file.parent.mkdir(exist_ok=True)
             with replacing(file) as partial, partial.open("wb") as stream:
