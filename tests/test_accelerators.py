@@ -86,6 +86,7 @@ def test_a_group_fits_the_card_and_reuses_its_states_memory(key, card):
     assert memory / 4 < plan.argument_size_in_bytes + plan.temp_size_in_bytes < memory
 
 
+@pytest.mark.slow
 def test_a_search_resumes_on_a_card_of_another_size(key, tmp_path, monkeypatch):
     monkeypatch.setattr(Synthesizer, "create", lambda standard, scenes: Noise())
     run, standard, begun = Run(tmp_path), ad.load_standard(), []
