@@ -9,13 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from patch3d.core.classifier import luma
 from patch3d.core.settings import Range, Settings, setting
-
-
-def luma(colors: Float[Array, "*n 3"]) -> Float[Array, "*n 1"]:
-    """The grey that a one-channel camera sees (ITU-R BT.601). Black and white stay exact."""
-    red, green, blue = jnp.split(jnp.asarray(colors), 3, -1)
-    return green + 0.299 * (red - green) + 0.114 * (blue - green)
 
 
 class Shot(NamedTuple):

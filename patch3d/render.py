@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from patch3d.conditions import Conditions, Shot, luma
+from patch3d.conditions import Conditions, Shot
 from patch3d.core.checks import as_float, check_images
+from patch3d.core.classifier import luma
 from patch3d.core.errors import InputError
 from patch3d.core.warp import project
 from patch3d.core.windows import crop, paste
