@@ -118,7 +118,7 @@ class HostedModel:
             return on_worker(method, *arrays)
         except InputError:
             raise
-        except Exception as error:  # Other runtimes, and users' modules, may raise anything.
+        except (Exception, SystemExit) as error:  # Users' modules may raise anything.
             raise InputError(f"{self.name} failed on a batch: {one_line(error)}") from None
 
 

@@ -35,12 +35,16 @@ def download(source: str) -> Path:
 
 def processor_folder(name_or_path: str) -> Path | None:
     """The folder with the image processor of a model that transformers has loaded, if any."""
+    from huggingface_hub.errors import RepositoryNotFoundError
+
     if name_or_path and Path(name_or_path).is_dir():
         return Path(name_or_path)
     if not is_hub_name(name_or_path):
         return None
     try:
         file = _download_if_there(name_or_path, PROCESSOR_CONFIG, None)
+    except RepositoryNotFoundError:  # It was a folder, which has gone.
+        return None
     except Exception as error:  # As above.
         raise _download_error(name_or_path, error) from None
     return file.parent if file else None

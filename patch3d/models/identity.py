@@ -147,8 +147,8 @@ def released_description(settings: Mapping[str, Any]) -> dict[str, str]:
     file = Path(source).expanduser()
     if not file.exists() and file.suffix.lower() not in (".safetensors", ".onnx", *PICKLED):
         return {}
-    if (file / "run.json").is_file():
-        return {}
+    if (file / "run.json").is_file():  # It stands for a model of its own, or one that it attacked.
+        return {} if any(file.glob(f"*/{CONFIG}")) else {"assume": "imagenet"}
     has_config = (file / CONFIG if file.is_dir() else file.with_name(CONFIG)).is_file()
     values = {} if has_config else {"assume": "imagenet"}
     if file.suffix.lower() == ".onnx":

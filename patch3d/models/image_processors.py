@@ -18,6 +18,7 @@ from patch3d.models.description import Given, Stated
 from patch3d.models.hub import PROCESSOR_CONFIG
 
 _HEIGHT, _WIDTH = 512, 1024  # Of the pictures: far from square, to tell a crop from a stretch.
+_RISE_DOWN, _RISE_ACROSS = 0.618, 0.382  # A tilted ramp, so that rounding to bytes averages out.
 _MAX_RAMP_ERROR = 2 / 255
 
 _Process = Callable[[np.ndarray], np.ndarray]
@@ -66,36 +67,37 @@ def _measured(process: _Process, processor: Any) -> Stated:
 
 
 def _geometry(brightness: _Process) -> dict[str, Any]:
-    """Ramps of brightness show how much of a picture is kept."""
-    down = brightness(np.linspace(0, 255, _HEIGHT)[:, None, None]).mean(1)
-    across = brightness(np.linspace(0, 255, _WIDTH)[None, :, None]).mean(0)
-    resized_height = round(_resized_length(down, _HEIGHT))
-    crop_fraction = len(down) / resized_height
-    if len(down) / crop_fraction < resized_height:  # Photos are resized to the floor of this.
+    """A ramp of brightness shows how much of a picture is kept."""
+    rows, columns, _ = np.indices((_HEIGHT, _WIDTH, 1)) + 0.5
+    ramp = brightness(255 * (_RISE_DOWN * rows / _HEIGHT + _RISE_ACROSS * columns / _WIDTH))
+    height, width = ramp.shape
+    resized_height = round(_RISE_DOWN / _slope(ramp.mean(1)))
+    crop_fraction = height / resized_height
+    if height / crop_fraction < resized_height:  # Photos are resized to the floor of this.
         crop_fraction = float(np.nextafter(crop_fraction, 0))
     widths = {
         "center": resized_height * _WIDTH / _HEIGHT,
-        "squash": len(across) / crop_fraction,
+        "squash": width / crop_fraction,
     }
-    resized_width = _resized_length(across, _WIDTH)
-    modes = [mode for mode, width in widths.items() if abs(resized_width / width - 1) < 0.01]
+    resized_width = _RISE_ACROSS / _slope(ramp.mean(0))
+    modes = [mode for mode in widths if abs(resized_width / widths[mode] - 1) < 0.01]
     if len(modes) != 1:  # Both fit if the output's shape follows the picture's.
         raise ValueError("it neither crops the centre nor stretches a photo to a fixed size")
     return {
-        "input_size": (len(down), len(across)),
+        "input_size": (height, width),
         "crop_fraction": crop_fraction,
         "crop_mode": modes[0],
     }
 
 
-def _resized_length(ramp: np.ndarray, original_length: int) -> float:
-    """The pixels over which a ramp from 0 to 1 was spread, judging by the part that is left."""
+def _slope(ramp: np.ndarray) -> float:
+    """The rise for each pixel of a ramp that must be straight, and 0.5 in the middle."""
     inner = ramp[1:-1]
     positions = np.arange(len(inner)) - (len(inner) - 1) / 2
     slope = np.polyfit(positions, inner, 1)[0]
     if np.abs(inner - 0.5 - slope * positions).max() > _MAX_RAMP_ERROR + slope:
         raise ValueError("it does more than resize a photo and crop its centre")
-    return original_length / (original_length - 1) / slope
+    return slope
 
 
 def _rounded(values: np.ndarray) -> tuple[float, ...]:

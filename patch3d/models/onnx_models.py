@@ -139,8 +139,8 @@ def _converted(
     for node in _messages(simplified, "NodeProto"):
         if node.domain not in ("", "ai.onnx"):
             raise ValueError(f"{node.domain}.{node.op_type} is not a standard operator")
+    warnings.filterwarnings("ignore", module="onnx2pytorch")  # They are of no use to a user.
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
         # For an operator that it lacks, it would call whichever function of PyTorch has that name.
         warnings.filterwarnings("error", "No explicit conversion")
         module = on_jax_device(converter.ConvertModel(simplified)).eval().requires_grad_(False)

@@ -13,6 +13,7 @@ from patch3d.models.description import Stated, default_names
 from patch3d.models.tensor_files import Tensors
 
 _DEFAULT_ARGUMENTS = {"in_chans": 3, "global_pool": "avg"}
+_MAX_CLASSES = 10**6
 _OUR_NAMES = {"mobilenetv2_100": "mobilenet_v2"}
 
 
@@ -21,6 +22,8 @@ def stated_by_config(config: Mapping[str, Any], file: Path, tensors: Tensors) ->
     try:
         pretrained = config["pretrained_cfg"]
         classes = int(config["num_classes"])
+        if classes > _MAX_CLASSES:
+            raise ValueError(f"num_classes is {classes:,}, over the limit of {_MAX_CLASSES:,}")
         names = _class_names({**pretrained, **config}, classes)
         head = tensors.get(f"{pretrained.get('classifier')}.weight")
         if head is not None and len(head) != classes:

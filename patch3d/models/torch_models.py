@@ -34,9 +34,10 @@ def from_torch(module: Any, **description: Any) -> Classifier:
         raise InputError(f"got a {type(module).__name__}; give a torch.nn.Module")
     from patch3d.models.torch_runner import copied
 
+    is_described = given.description.assume is not None and given.description.mean is not None
     if hasattr(module, "pretrained_cfg"):
         stated = timm_models.stated_by_module(module)
-    elif hasattr(getattr(module, "config", None), "id2label"):
+    elif hasattr(getattr(module, "config", None), "id2label") and not is_described:
         stated = transformers_models.stated_by_module(module, given)
     else:
         stated = Stated()

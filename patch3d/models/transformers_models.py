@@ -1,7 +1,8 @@
 """Hugging Face transformers' configurations, and building its image classifiers."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -107,18 +108,17 @@ def build(config: Mapping[str, Any], tensors: Tensors, file: Path) -> Any:
         )
     if config.get("quantization_config"):
         raise InputError(f"{file} is quantised; give the model's float weights, or an ONNX file")
-    options = classifiers[transformers.CONFIG_MAPPING[kind]]
-    options = options if isinstance(options, tuple) else (options,)
-    named = [option for option in options if option.__name__ in str(config.get("architectures"))]
+    config_class = transformers.CONFIG_MAPPING[kind]
     weights = {name: torch.tensor(t.astype(np.float32)) for name, t in tensors.items()}
     try:
-        module, report = max(named or options[:1], key=lambda c: len(c.__name__)).from_pretrained(
-            None,
-            config=transformers.CONFIG_MAPPING[kind].from_dict(_without_code(config)),
-            state_dict=weights,
-            dtype=torch.float32,
-            output_loading_info=True,
-        )
+        with _quiet(transformers.logging):
+            module, report = _named_class(classifiers[config_class], config).from_pretrained(
+                None,
+                config=config_class.from_dict(_without_code(config)),
+                state_dict=weights,
+                dtype=torch.float32,
+                output_loading_info=True,
+            )
     except Exception as error:  # The config's values may be anything.
         raise InputError(f"{file} does not fit its config ({one_line(error)})") from None
     if report["missing_keys"]:
@@ -127,6 +127,28 @@ def build(config: Mapping[str, Any], tensors: Tensors, file: Path) -> Any:
             "classify images"
         )
     return module
+
+
+def _named_class(classes: Any, config: Mapping[str, Any]) -> Any:
+    """Some types of model have several classifiers, such as one with a teacher's head."""
+    classes = classes if isinstance(classes, tuple | list) else [classes]
+    names = config.get("architectures") or []
+    return next((each for each in classes if each.__name__ in names), classes[0])
+
+
+@contextlib.contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """Without transformers' progress bar, and its table of what our error says in a line."""
+    verbosity = logging.get_verbosity()
+    had_progress_bar = logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_progress_bar:
+            logging.enable_progress_bar()
 
 
 def _without_code(value: Any) -> Any:

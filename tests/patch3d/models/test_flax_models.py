@@ -42,3 +42,11 @@ def test_an_nnx_module_is_copied_into_inference_mode():
         jax.grad(lambda x: model(x)[0, 1])(IMAGES)[0, 0, 0], kernel[:, 1] / 16, atol=1e-5
     )
     assert not module.layers[1].deterministic
+
+
+def test_a_module_of_one_channel_sees_grey_photos_whole(key):
+    grey = IMAGES[..., :1]
+    variables = Linen().init(key, grey, False)
+    model = patch3d.from_flax(Linen(), variables, input_size=4, call={"train": False})
+    assert model.preprocessing == patch3d.Preprocessing((4, 4), 1.0, channels=1)
+    np.testing.assert_allclose(model.logits(grey), Linen().apply(variables, grey, False), atol=1e-5)

@@ -12,7 +12,8 @@ import patch3d
 from patch3d.core.images import read_photos
 from patch3d.core.listing import list_images
 from patch3d.models.network import Network
-from patch3d.models.weights import read_tensors, save_model, to_variables
+from patch3d.models.tensor_files import read_tensors
+from patch3d.models.weights import save_model, to_variables
 from patch3d.models.windowed import Recording
 
 torch = pytest.importorskip("torch")
@@ -64,7 +65,7 @@ def assert_parity(file, images, monkeypatch):
     switches a few, also between PyTorch's own float32 and float64. So the gradient is compared
     in float32 with PyTorch held to our switches, and in float64 with nothing held."""
     spec = patch3d.load_classifier(file).model.spec
-    variables = to_variables(read_tensors(Path(file)), spec, file)
+    variables = to_variables(read_tensors(Path(file))[0], spec, file)
     network, oracle = Network.from_variables(spec, variables), TorchResNet(file, folded=False)
     errors = {"logits": worst_error(network(images), by_torch(oracle, images)[0])}
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import huggingface_hub
@@ -6,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import patch3d
+from patch3d.core.errors import InputError
 from patch3d.models.network import Network
 from patch3d.models.weights import save_model
 
@@ -78,3 +80,49 @@ def test_a_failed_download_is_one_message(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(ValueError, match=r"from huggingface.co failed \(no route\); check"):
         patch3d.load_classifier("timm/resnet50.tv_in1k")
+
+
+def test_a_revision_is_downloaded_whole(small_model, tmp_path, monkeypatch):
+    asked = []
+
+    def download(name, file, revision):
+        asked.append((name, file, revision))
+        return shutil.copytree(small_model, tmp_path / "c0ffee", dirs_exist_ok=True) / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    assert patch3d.load_classifier("me/net@refs/pr/1").num_classes == 5
+    assert asked == [
+        ("me/net", "config.json", "refs/pr/1"),
+        ("me/net", "model.safetensors", "c0ffee"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda config: [],
+        lambda config: {},
+        lambda config: config | {"num_classes": None},
+        lambda config: config | {"num_classes": 10**12},
+        lambda config: config | {"label_names": 5},
+        lambda config: config | {"label_names": {"cat": 0}},
+        lambda config: config | {"model_args": []},
+        lambda config: config | {"pretrained_cfg": None},
+        lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"std": [0, 0, 0]}},
+        lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"mean": "grey"}},
+        lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"input_size": 9}},
+        lambda config: {"model_type": "resnet", "id2label": {"1": "cat"}},
+    ],
+)
+def test_a_damaged_config_is_one_message(small_model, tmp_path, change):
+    shutil.copy(small_model / "model.safetensors", tmp_path)
+    config = json.loads((small_model / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(change(config)))
+    with pytest.raises(InputError, match="config"):
+        patch3d.load_classifier(tmp_path)
+
+
+@pytest.mark.parametrize("description", [{"channels": 1}, {"logits_output": 1}])
+def test_a_description_without_effect_is_refused(small_model, description):
+    with pytest.raises(InputError, match="leave it out"):
+        patch3d.load_classifier(small_model, **description)
