@@ -1,7 +1,6 @@
 """Telling a user's mistake from a fault in this package."""
 
 import re
-import signal
 
 
 class InputError(ValueError):
@@ -18,17 +17,6 @@ def input_problem(error: BaseException) -> str | None:
     # An error within a compiled program comes out as JAX's, with only the text of its traceback.
     within_program = re.search(r"[Cc]allback.*\nInputError: ([^\n]+)", str(error), re.DOTALL)
     return within_program[1] if within_program else None
-
-
-def stopping_signal(error: BaseException) -> int | None:
-    """The signal that this error stands for, or None.
-
-    JAX runs small programs on the main thread, so an interrupt may arrive within a host call.
-    """
-    if isinstance(error, KeyboardInterrupt):
-        return error.args[0] if error.args else signal.SIGINT
-    within_program = re.search(r"[Cc]allback.*\nKeyboardInterrupt:? ?(\d*)", str(error), re.DOTALL)
-    return int(within_program[1] or signal.SIGINT) if within_program else None
 
 
 def one_line(error: BaseException) -> str:

@@ -44,8 +44,21 @@ def expect_host_calls() -> None:
     """Call this before tracing `call_host`. Until then, programs pay nothing for its errors."""
     if not _failures.possible:
         atexit.register(_forget_failed_programs)
+        atexit.register(_await_running_programs)
         logging.getLogger("jax._src.callback").addFilter(_is_not_input_error)
     _failures.possible = True
+
+
+def _await_running_programs() -> None:
+    """An interrupted program runs on, and would abort Python by calling it as it shuts down.
+
+    Devices take programs in order, so we wait for one more on all of them, and one on each.
+    """
+    local = jax.local_devices()
+    mesh = jax.sharding.Mesh(np.array(local), EXAMPLES_AXIS)
+    for placement in [jax.NamedSharding(mesh, jax.P(EXAMPLES_AXIS)), *local]:
+        large_enough_to_queue = jax.device_put(np.zeros((len(local), 2**12), np.float32), placement)
+        large_enough_to_queue.sum().block_until_ready()
 
 
 def _forget_failed_programs() -> None:

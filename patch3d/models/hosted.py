@@ -15,6 +15,7 @@ from jaxtyping import Array
 from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.host_calls import call_host, expect_host_calls
+from patch3d.core.stopping import raise_if_stopped
 from patch3d.models.description import Inputs
 
 Logits = Callable[[np.ndarray], np.ndarray]
@@ -114,6 +115,7 @@ class HostedModel:
 
     def run(self, method: Callable[..., list[np.ndarray]], *arrays: np.ndarray) -> list[np.ndarray]:
         """Calls one of the passes above, and words its error for the user."""
+        raise_if_stopped()
         try:
             return on_worker(method, *arrays)
         except InputError:

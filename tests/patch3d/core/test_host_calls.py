@@ -66,3 +66,38 @@ fail()
 """
     message = "the model failed on a batch: KeyError: 'too bright'"
     assert run(script, devices) == [message, "True", "True", message]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_signal_ends_an_endless_program_unless_it_is_deferred(devices):
+    script = """
+import signal, time
+from patch3d.core.checkpoints import handling, interrupt
+from patch3d.core.stopping import stopping_host_calls
+
+def signalling(images):
+    if unsent:
+        time.sleep(0.5)  # Until JAX has noted that the program is running.
+        os.kill(os.getpid(), unsent.pop())
+    return logits(images)
+
+model = HostedModel("the model", inputs, ("",), signalling, None).classifier()
+
+@jax.jit
+def repeat(images, steps):
+    def of_part(some):
+        return jax.lax.fori_loop(0, steps, lambda _, x: x * model.logits(x)[:, None, None], some)
+    return devices.spread(of_part, images)
+
+try:
+    with handling(interrupt, signal.SIGTERM), stopping_host_calls(interrupt):
+        unsent = [signal.SIGTERM]
+        with handling(lambda *_: None, signal.SIGTERM):
+            print(np.asarray(repeat(images, 3)).max())
+        unsent = [signal.SIGTERM]
+        np.asarray(repeat(images, 10**9 if jax.device_count() == 1 else 1000))
+except KeyboardInterrupt as stop:
+    print(int(stop.args[0]))
+"""
+    assert run(script, devices) == ["0.0", "15"]

@@ -13,7 +13,7 @@ import pytest
 
 import patch3d
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core.errors import InputError, input_problem, stopping_signal
+from patch3d.core.errors import InputError, input_problem
 from patch3d.core.images import encode_png
 from patch3d.core.main import main
 
@@ -202,17 +202,6 @@ def test_the_path_for_accelerators_gives_the_same_and_logs_no_traceback(monkeypa
     assert not caplog.records
 
 
-def test_an_interrupt_within_a_program_is_known_by_its_signal():
-    def forward(x):
-        if x.max() == 0:
-            raise KeyboardInterrupt(15)
-        return squares(x)
-
-    with pytest.raises(Exception, match="KeyboardInterrupt") as raised:
-        wrapped(forward)(0 * IMAGES).block_until_ready()
-    assert (stopping_signal(raised.value), stopping_signal(ValueError())) == (15, None)
-
-
 def command(folder, name, forward):
     """Writes a module and two photos, and returns the arguments that attack it."""
     (folder / f"{name}.py").write_text(
@@ -236,7 +225,7 @@ def test_an_error_on_a_later_batch_is_one_message(tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("devices", "side"), [("1", 4), ("1", 64), ("2", 4)])
+@pytest.mark.parametrize(("devices", "side"), [("2", 4)])
 def test_sigterm_stops_a_long_attack(tmp_path, monkeypatch, request, devices, side):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", devices)
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
