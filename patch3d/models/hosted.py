@@ -128,7 +128,8 @@ def trial_images(inputs: Inputs) -> np.ndarray:
     """A few normalised images of noise, each with its own brightness."""
     how = inputs.preprocessing
     noise = np.random.default_rng(0).random((2, *how.size, how.channels), np.float32)
-    return np.ascontiguousarray(inputs.normalize(noise * np.float32([[[[1]]], [[[0.5]]]])))
+    noise[1] /= 2
+    return np.ascontiguousarray(inputs.normalize(noise))
 
 
 def agree(logits: np.ndarray, expected: np.ndarray, tolerance: float = 1e-3) -> bool:

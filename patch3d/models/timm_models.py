@@ -53,7 +53,7 @@ def _preprocessing(pretrained: Mapping[str, Any]) -> dict[str, Any]:
     _, height, width = pretrained["input_size"]
     return {
         "input_size": (height, width),
-        "crop_fraction": pretrained["crop_pct"],
+        "crop_fraction": float(pretrained["crop_pct"]),
         "interpolation": pretrained["interpolation"],
         "crop_mode": pretrained.get("crop_mode", "center"),
         "mean": pretrained["mean"],

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from patch3d.core.classifier import plain_name
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
 from patch3d.models.architectures import RESNETS
@@ -16,6 +17,7 @@ from patch3d.models.hub import PROCESSOR_CONFIG, processor_folder
 from patch3d.models.image_processors import stated_by_processor
 from patch3d.models.tensor_files import Tensors
 
+_IMAGENET_AGREEMENT = 0.95  # Lists of its labels spell a few in their own ways.
 _RESNET_LAYERS = [
     (r"resnet\.embedder\.embedder\.convolution", "conv1"),
     (r"resnet\.embedder\.embedder\.normalization", "bn1"),
@@ -61,7 +63,19 @@ def _class_names(id2label: Mapping[Any, Any]) -> tuple[str, ...]:
     by_index = {int(index): str(label) for index, label in id2label.items()}
     names = tuple(by_index[index] for index in range(len(by_index)))
     unnamed = all(name == f"LABEL_{index}" for index, name in enumerate(names))
-    return default_names(len(names)) if unnamed else names
+    return default_names(len(names)) if unnamed else _with_wordnet_ids(names)
+
+
+def _with_wordnet_ids(names: tuple[str, ...]) -> tuple[str, ...]:
+    """ImageNet's labels, in its order, gain the ids by which its photos' folders are named."""
+    imagenet = [name.split(", ") for name in default_names(1000)]
+    if len(names) != len(imagenet):
+        return names
+    pairs = list(zip(names, imagenet, strict=True))
+    matches = [plain_name(name.split(",")[0]) in map(plain_name, ours) for name, ours in pairs]
+    if np.mean(matches) < _IMAGENET_AGREEMENT:
+        return names
+    return tuple(f"{name}, {ours[-1]}" for name, ours in pairs)
 
 
 def built_in_architecture(config: Mapping[str, Any]) -> str | None:

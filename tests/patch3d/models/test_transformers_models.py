@@ -7,8 +7,9 @@ from PIL import Image
 import patch3d
 from patch3d.core.errors import InputError
 from patch3d.core.images import encode_png, read_photos
-from patch3d.models.description import Given
+from patch3d.models.description import Given, default_names
 from patch3d.models.image_processors import stated_by_processor
+from patch3d.models.transformers_models import stated_by_config
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -38,7 +39,8 @@ def assert_as_transformers(classifier, source, photo):
         expected = module(**processor(Image.open(photo), return_tensors="pt")).logits.numpy()
     logits = classifier(read_photos([photo], classifier.preprocessing))
     assert np.abs(logits - expected).max() < 0.02 * np.ptp(expected)
-    assert classifier.class_names == tuple(module.config.id2label.values())
+    assert classifier.num_classes == len(module.config.id2label)
+    assert all(map(str.startswith, classifier.class_names, module.config.id2label.values()))
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,17 @@ def test_photos_are_prepared_as_the_image_processor_does(tmp_path, photo, family
     ours = inputs.normalize(read_photos([photo], inputs.preprocessing) / 255)
     theirs = np.asarray(processor(Image.open(photo), return_tensors="np")["pixel_values"])
     assert np.abs(ours - theirs.transpose(0, 2, 3, 1)).mean() < 0.3 / 255 / max(inputs.std)
+
+
+def test_imagenets_labels_gain_their_wordnet_ids_only_in_its_order(tmp_path):
+    def names(labels):
+        config = {"model_type": "vit", "id2label": dict(enumerate(labels))}
+        given = Given.from_keywords({})
+        return stated_by_config(config, tmp_path / "config.json", given).class_names
+
+    labels = [name.split(",")[0] for name in default_names(1000)]
+    assert names(labels)[:2] == ("tench, n01440764", "goldfish, n01443537")
+    assert names(sorted(labels)) == tuple(sorted(labels))
 
 
 def test_a_processor_that_pads_is_refused(tmp_path):
@@ -123,4 +136,5 @@ def test_a_repositorys_own_code_never_runs(tmp_path):
 def test_published_models_load_by_name(data, photo, name):
     classifier = patch3d.load_classifier(name)
     assert classifier.deterministic == ("resnet" in name)
+    assert classifier.class_index("n01443537") == 1
     assert_as_transformers(classifier, name, photo)

@@ -111,6 +111,7 @@ def test_a_revision_is_downloaded_whole(small_model, tmp_path, monkeypatch):
         lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"std": [0, 0, 0]}},
         lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"mean": "grey"}},
         lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"input_size": 9}},
+        lambda config: config | {"pretrained_cfg": config["pretrained_cfg"] | {"crop_pct": None}},
         lambda config: {"model_type": "resnet", "id2label": {"1": "cat"}},
     ],
 )
