@@ -100,4 +100,5 @@ class RobustnessExperiment(Experiment):
         assessed = self.assess("model", key, self.classifier, self.images, self.labels, self.inputs)
         assessed = dataclasses.replace(assessed, scenes=self.scenes)
         found = report.findings(title, "model", assessed, self.assess, self.files)
-        return dataclasses.replace(found, summary={**found.summary, "Images": self.scope})
+        scope = {"Images": self.scope, "Preprocessing": self.inputs["preprocessing"]}
+        return dataclasses.replace(found, summary={**found.summary, **scope})

@@ -65,7 +65,7 @@ class Classifier:
         class_names: One for each logit. Commas separate synonyms.
         preprocessing: Used by `load_images`.
         randomized: `forward` takes a key before the images.
-        differentiable: It has gradients, as an ONNX model does not.
+        differentiable: It has gradients, as a quantised model may not.
     """
 
     forward: Partial
@@ -87,7 +87,8 @@ class Classifier:
 
         Give large weights as `jax.tree_util.Partial(apply, weights)`: weights
         that `function` closes over are compiled in as constants, at first use. A `randomized`
-        function is called as `function(key, images)`.
+        function is called as `function(key, images)`. `preprocessing` says how photos are read
+        for it; left out, they are resized and cropped to 224 pixels, as for ImageNet.
         """
         names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(names) != num_classes or num_classes < 2:
@@ -146,8 +147,8 @@ class Classifier:
     def require_gradients(self, purpose: str, instead: str) -> None:
         if not self.differentiable:
             raise InputError(
-                f"{purpose} needs gradients, which an ONNX model does not have; {instead}, "
-                "or give the model in PyTorch or JAX"
+                f"{purpose} needs gradients, which this model does not have; {instead}, "
+                "or give the model in a form that has them"
             )
 
     def short_name(self, index: Any) -> str:

@@ -21,6 +21,7 @@ from patch3d.core.launch import Launch, cache_compilations, opened
 from patch3d.core.report import Findings
 from patch3d.core.runs import FinishedElsewhere, Run, write_results
 from patch3d.core.settings import CODE, Settings
+from patch3d.core.stopping import stopping_host_calls
 
 Experiments = Sequence[type[Experiment]]
 
@@ -63,6 +64,7 @@ def main(experiments: Experiments, arguments: Sequence[str]) -> int:
         with (
             opened(texts.pop("workdir"), launch, array) as run,
             handling(interrupt, signal.SIGTERM),
+            stopping_host_calls(interrupt),
         ):
             return _COMMANDS[command](experiments, run, texts, dry)
     except FinishedElsewhere:

@@ -1,7 +1,9 @@
 """Train one patch over a range of poses, then test it on held-out photos."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +35,11 @@ class PatchSettings(TrainingSettings):
     def unused(self) -> dict[str, str]:
         return self.scoring.unused()  # Training takes its side from there too.
 
+    def implied_by_format_1(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """It took the further models' bare weights for ImageNet's."""
+        implied = super().implied_by_format_1(stored)
+        return implied | {"assume": "imagenet"} if stored.get("other_models") else implied
+
     @property
     def other_model_names(self) -> list[str]:
         return [name.strip() for name in (self.other_models or "").split(",") if name.strip()]
@@ -63,7 +70,7 @@ class PatchExperiment(PhotoExperiment):
         if self.run.finished:
             return
         for name in s.other_model_names:
-            models.append(load_classifier(name))
+            models.append(load_classifier(name, assume=s.description.assume))
             if (size := models[-1].preprocessing.size) != (first := models[0].preprocessing.size):
                 raise InputError(
                     f"{name} takes images of {size}; give models that all take {first}"

@@ -225,7 +225,7 @@ def test_an_error_on_a_later_batch_is_one_message(tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("devices", "side"), [("2", 4)])
+@pytest.mark.parametrize(("devices", "side"), [("1", 4), ("1", 64), ("2", 4)])
 def test_sigterm_stops_a_long_attack(tmp_path, monkeypatch, request, devices, side):
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", devices)
     monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
