@@ -73,8 +73,8 @@ def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two
 
 
 def test_table_2_trains_on_both_kinds_of_sign_and_tests_on_both(train, two_signs, tmp_path):
-    for name in "abc":
-        Image.new("RGB", (30, 30)).save(tmp_path / f"{name}.png")
+    for side, name in enumerate("abc", start=30):  # Three files that all look alike.
+        Image.new("RGB", (side, side)).save(tmp_path / f"{name}.png")
     for name in ("Train.csv", "Test.csv"):
         (tmp_path / name).write_text("ClassId,Path\n10,a.png\n16,b.png\n1,c.png\n")
     metrics = train(
