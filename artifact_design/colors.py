@@ -22,7 +22,6 @@ from patch3d.core.batching import default_batch_size, summed
 from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
-from patch3d.core.settings import refuse_ignored
 
 
 @pytree
@@ -218,9 +217,8 @@ def optimize_colors(
     """
     if restarts < 1:
         raise InputError(f"restarts is {restarts}; give at least 1")
-    config = ColorConfig().with_keywords(settings)
     unused = ["validations"] if restarts > 1 else ["validations", "validation_steps"]
-    refuse_ignored(dict.fromkeys(unused, LAST_WEIGHTS), settings)
+    config = ColorConfig().with_keywords(settings, lambda _: dict.fromkeys(unused, LAST_WEIGHTS))
     standard = standard.with_free(config.free_regions)
     classes = standard.classes(config.optimized_classes)
 

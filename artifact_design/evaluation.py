@@ -41,13 +41,16 @@ def evaluate(
             attacks would ignore is an error.
     """
     names = attacks if isinstance(attacks, str) else ",".join(attacks)
-    config = AttackConfig().with_keywords({"attacks": names, **settings})
-    given = [*settings] if palette is None else [*settings, "palette"]
-    refuse_ignored(config.unused_inks(has_palette=palette is not None), given)
+    has_palette = palette is not None
+    config = AttackConfig().with_keywords(
+        {"attacks": names, **settings}, lambda config: config.unused_inks(has_palette)
+    )
+    if has_palette:
+        refuse_ignored(config.unused_inks(has_palette), ["palette"])
     checked = check_photos(images)
     stages = config.stages(key, classifier, checked, mask, palette)
     result = run_stages(key, classifier, checked, labels, stages, config.order == "independent")
-    return with_recipe(result, config, classifier, has_palette=palette is not None)
+    return with_recipe(result, config, classifier, has_palette)
 
 
 def with_recipe(
@@ -133,9 +136,12 @@ def robustness_curve(
     Returns:
         The result at the largest budget. Its `survived` has one entry for each budget, in order.
     """
-    config = AttackConfig().with_keywords({"attacks": attacks, **settings})
-    replaced = dict.fromkeys([config.budget_name, "order"], "the budgets run in turn")
-    refuse_ignored(replaced | config.unused_inks(has_palette=False), settings)
+
+    def also_unused(config: AttackConfig) -> dict[str, str]:
+        replaced = dict.fromkeys([config.budget_name, "order"], "the budgets run in turn")
+        return replaced | config.unused_inks(has_palette=False)
+
+    config = AttackConfig().with_keywords({"attacks": attacks, **settings}, also_unused)
     checked = check_photos(images)
     stages = curve_stages(key, classifier, checked, config, budgets)
     result = run_stages(key, classifier, checked, labels, stages)

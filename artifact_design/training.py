@@ -22,7 +22,7 @@ from patch3d.core.classifier import Classifier, Preprocessing, top_class
 from patch3d.core.devices import whole
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
-from patch3d.core.settings import Settings, refuse_ignored, setting, variant
+from patch3d.core.settings import Settings, setting, variant
 from patch3d.models.architectures import ARCHITECTURES
 from patch3d.models.description import Inputs
 from patch3d.models.folded import Variables
@@ -233,8 +233,9 @@ def train_classifier(
     Returns:
         The final state, whose `classifier` is the result.
     """
-    config = TrainConfig().with_keywords({"defense": defense, **settings})
-    refuse_ignored(config.unused_without_validation(), settings)
+    config = TrainConfig().with_keywords(
+        {"defense": defense, **settings}, TrainConfig.unused_without_validation
+    )
     trainer = Trainer.create(
         key, Synthesizer.create(standard, scenes), standard.class_names, config
     )

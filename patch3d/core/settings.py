@@ -6,7 +6,7 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -145,10 +145,23 @@ class Settings:
                 changes[name] = group.updated(nested, training)
         return dataclasses.replace(self, **changes)
 
-    def with_keywords(self, keywords: Mapping[str, Any]) -> Self:
-        """As `updated`, for a caller's keywords: one that would have no effect is an error."""
+    def with_keywords(
+        self,
+        keywords: Mapping[str, Any],
+        also_unused: Callable[[Self], Mapping[str, str]] = lambda settings: {},
+    ) -> Self:
+        """As `updated`, for a caller's keywords: one that would have no effect is an error.
+
+        Args:
+            keywords: If they are all the `values` of some settings, the defaults among them pass.
+            also_unused: Gives what the caller will ignore of the new settings, as `unused` does.
+        """
         settings = self.updated(keywords)
-        refuse_ignored(settings.ignored(), [k for k in keywords if keywords[k] is not None])
+        given = [name for name, value in keywords.items() if value is not None]
+        if keywords.keys() == settings.declared().keys():
+            defaults = self.chosen(keywords).values()
+            given = [name for name, value in settings.values().items() if value != defaults[name]]
+        refuse_ignored({**settings.ignored(), **also_unused(settings)}, given)
         return settings
 
     def implied_by_format_1(self, stored: Mapping[str, Any]) -> dict[str, Any]:

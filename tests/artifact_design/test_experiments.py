@@ -82,7 +82,7 @@ def test_table_2_trains_on_both_kinds_of_sign_and_tests_on_both(train, two_signs
         "--preset=table2",
         two_signs,
         f"--gtsrb={tmp_path}",
-        *TOY,
+        *TOY[:-1],
         "--rows=gtsrb,plain",
     )
     for row in ("gtsrb", "plain"):

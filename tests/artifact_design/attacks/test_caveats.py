@@ -168,6 +168,14 @@ def test_a_keyword_that_the_attacks_would_ignore_is_refused(key, attacks, settin
         ad.evaluate(key, LINEAR, IMAGES, LABELS, attacks, **settings)
 
 
+def test_a_whole_config_may_be_given_as_keywords(key):
+    config = ad.AttackConfig(attacks="pgd", epsilon=EPSILON)
+    result = ad.evaluate(key, LINEAR, IMAGES, LABELS, **config.values())
+    np.testing.assert_array_equal(result.robust, DISTANCES > EPSILON)
+    with pytest.raises(ValueError, match="area has no effect"):
+        ad.evaluate(key, LINEAR, IMAGES, LABELS, **config.values() | {"area": 0.3})
+
+
 def test_a_keyword_that_training_or_a_curve_would_ignore_is_refused(key):
     with pytest.raises(ValueError, match="weight_decay has no effect"):
         ad.train_classifier(key, ad.load_standard(), defense="ibp", weight_decay=0.5)
