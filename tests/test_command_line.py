@@ -300,7 +300,10 @@ def test_a_figure_below_the_gate_gives_status_1_every_time(labelled, tmp_path):
 
 def test_a_certificate_stands_only_beside_its_own_threat(labelled, tmp_path, capsys, monkeypatch):
     # The bounds prove nothing of an untrained network, however small the budget.
-    monkeypatch.setattr(assessment, "certify", lambda model, images, *_: np.ones(len(images), bool))
+    def certify(model, images, labels, epsilon):
+        return np.asarray(model(images).argmax(1)) == labels
+
+    monkeypatch.setattr(assessment, "certify", certify)
     flags = [*labelled[:2], "--epsilon=1e-7", "--attacks=pgd,roa_gradient", "--area=0.9"]
     assert run("eval", tmp_path, *flags, "--iterations=30") == 0
     metrics = results(tmp_path)["metrics"]

@@ -17,6 +17,7 @@ LAYERS = [
     "artifact_design.experiments",
     "artifact_design.__main__",
 ]
+TORCH_ADAPTERS = {f"patch3d.models.{n}" for n in ("torch_models", "torch_runner", "onnx_models")}
 
 
 def layer(module):
@@ -33,7 +34,7 @@ def test_imports_run_one_way(package):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
                 top = name.partition(".")[0]
-                assert top != "torch", module
+                assert top != "torch" or module in TORCH_ADAPTERS, module
                 assert top != "absl" or module == "patch3d.core.flags", module
                 assert top not in LAYERS or layer(name) <= layer(module), (module, name)
 
