@@ -120,7 +120,7 @@ def _weather(planes: Planes, s: Strengths, u: Array) -> Planes:
 
 def _light(planes: Planes, s: Strengths, u: Array) -> Planes:
     planes *= (1 - 0.7 * s["darken"]) * (1 + 0.15 * s["color_cast"] * u[:3, None])
-    return pix.adjust_brightness(planes, 0.3 * s["brighten"])
+    return jnp.asarray(pix.adjust_brightness(planes, 0.3 * s["brighten"]))
 
 
 def _contrast(planes: Planes, s: Strengths) -> Planes:
