@@ -77,7 +77,8 @@ def stored(small_model, random_model, photos, tmp_path_factory):
 def assert_same_figures(new, old):
     """Every figure of the old results stands in the new ones, which may hold more."""
     if isinstance(old, dict):
-        for key in old.keys() - {"reliable"}:
+        # That release missed some caveats, and took the contrast of a mean colour.
+        for key in old.keys() - {"reliable", "least_contrast"}:
             assert_same_figures(new[key], old[key])
     elif isinstance(old, list):
         for pair in zip(new, old, strict=True):

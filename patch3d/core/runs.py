@@ -211,7 +211,7 @@ class Run:
 
         def holds(new: Any, old: Any) -> bool:
             if isinstance(new, dict) and isinstance(old, dict):
-                figures = old.keys() - {"reliable"}  # A later release may find more caveats.
+                figures = old.keys() - {"reliable", "least_contrast"}  # 0.1.0 flattered in both.
                 return all(key in new and holds(new[key], old[key]) for key in figures)
             return new == old
 

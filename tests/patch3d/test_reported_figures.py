@@ -63,7 +63,7 @@ MODELS = {
 def models_by_name(monkeypatch):
     monkeypatch.setattr(photo_run, "load_classifier", lambda name, **_: MODELS[name])
     monkeypatch.setattr(photo_run, "model_record", lambda name, _: {"model_sha256": name})
-    monkeypatch.setattr("patch3d.experiments.patch.load_classifier", MODELS.get)
+    monkeypatch.setattr("patch3d.experiments.patch.load_classifier", lambda name, **_: MODELS[name])
 
 
 @pytest.fixture
