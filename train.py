@@ -3,7 +3,7 @@
 import sys
 
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core.main import main
+from patch3d.runner.main import main
 
 if __name__ == "__main__":
     sys.exit(main(EXPERIMENTS, ["train", *sys.argv[1:]]))

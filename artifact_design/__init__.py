@@ -1,11 +1,7 @@
 """How should signs be designed so that classifiers resist attack?"""
 
-from artifact_design.attacks.ensemble import AttackResult
-from artifact_design.attacks.suite import AttackConfig
-from artifact_design.certificates import certify, export_properties
-from artifact_design.color_config import ALGORITHM_1, ColorConfig
-from artifact_design.colors import ColorResult, optimize_colors
-from artifact_design.defenses import (
+from artifact_design.certificates.intervals import certify, export_properties
+from artifact_design.defenses.training import (
     DAJATDefense,
     DOADefense,
     IBPDefense,
@@ -16,17 +12,21 @@ from artifact_design.defenses import (
     TRADESDefense,
 )
 from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_attack
-from artifact_design.evaluation import autoattack, evaluate, robustness_curve, sticker_attack
-from artifact_design.gtsrb import load_gtsrb
-from artifact_design.legibility import ColorLimits
-from artifact_design.pictogram_pool import load_pool
-from artifact_design.pictograms import PictogramConfig, PictogramResult, optimize_pictograms
-from artifact_design.scene_files import load_scenes
-from artifact_design.scenes import Scenes, generate_scenes
-from artifact_design.standard import Region, Sign, Standard
-from artifact_design.standard_file import load_standard, save_standard
-from artifact_design.synthesis import Dataset, Split, instantiate
-from artifact_design.training import TrainConfig, TrainState, train_classifier
+from artifact_design.evaluation.api import autoattack, evaluate, robustness_curve, sticker_attack
+from artifact_design.evaluation.config import AttackConfig
+from artifact_design.evaluation.worst_case import AttackResult
+from artifact_design.search.color_config import ALGORITHM_1, ColorConfig
+from artifact_design.search.color_limits import ColorLimits
+from artifact_design.search.colors import ColorResult, optimize_colors
+from artifact_design.search.pictogram_pool import load_pool
+from artifact_design.search.pictograms import PictogramConfig, PictogramResult, optimize_pictograms
+from artifact_design.signs.standard import Region, Sign, Standard
+from artifact_design.signs.standard_file import load_standard, save_standard
+from artifact_design.synthesis.gtsrb import load_gtsrb
+from artifact_design.synthesis.scene_files import load_scenes
+from artifact_design.synthesis.scenes import Scenes, generate_scenes
+from artifact_design.synthesis.synthesizer import Dataset, Split, instantiate
+from artifact_design.training.trainer import TrainConfig, TrainState, train_classifier
 
 __all__ = [
     "ALGORITHM_1",

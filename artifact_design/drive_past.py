@@ -12,21 +12,21 @@ import numpy as np
 import scipy  # Its slow submodules load on first use.
 from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
-from artifact_design.drawings import RESOLUTION
-from artifact_design.scene_files import load_scenes
-from artifact_design.scenes import HELD_OUT, Scenes
-from artifact_design.standard import Standard
-from patch3d.conditions import Conditions
-from patch3d.core.classifier import Classifier
+from artifact_design.signs.drawings import RESOLUTION
+from artifact_design.signs.standard import Standard
+from artifact_design.synthesis.scene_files import load_scenes
+from artifact_design.synthesis.scenes import HELD_OUT, Scenes
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, option
 from patch3d.core.statistics import Rate, grouped_interval, rate
 from patch3d.core.warp import from_unit_square
-from patch3d.geometry import Camera
-from patch3d.metrics import mast
-from patch3d.optimize import Surfaces, optimize_patches
-from patch3d.poses import DrivePast, PoseRange
-from patch3d.sweep import Sweep, sweep_patches
+from patch3d.evaluation.metrics import mast
+from patch3d.evaluation.sweep import Sweep, sweep_patches
+from patch3d.optimization.trainer import Surfaces, optimize_patches
+from patch3d.rendering.conditions import Conditions
+from patch3d.rendering.geometry import Camera
+from patch3d.rendering.poses import DrivePast, PoseRange
+from patch3d.victims.classifier import Classifier
 
 CAMERA = Camera(aim="patch", fill=0.75)
 _MOUNTING = PoseRange(yaw_deg=(-5, 5), pitch_deg=(-5, 5), roll_deg=(-5, 5))

@@ -11,7 +11,7 @@ from pyautoattack import AutoAttack
 from torch import Tensor
 
 import artifact_design as ad
-from artifact_design.attacks.placement import Placement
+from artifact_design.attacks.physical.placement import Placement
 from benchmarks.torch_layers import TorchNetwork
 from benchmarks.torch_models import DEVICE, Mode, tensor
 from patch3d import Classifier

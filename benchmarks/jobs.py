@@ -14,18 +14,19 @@ import numpy as np
 
 import artifact_design as ad
 import patch3d
-from artifact_design.synthesis import Synthesizer, render_split
-from artifact_design.training import Trainer
+from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.training.trainer import Trainer
 from benchmarks.plain_jax import plain_function
-from patch3d.core.images import read_photos
-from patch3d.core.listing import list_images
-from patch3d.geometry import DEFAULT_SIDE
+from patch3d.data.images import read_photos
+from patch3d.data.listing import list_images
+from patch3d.evaluation.sweep import grid_poses
+from patch3d.evaluation.trials import run_trials
 from patch3d.models import description
-from patch3d.models.architectures import ARCHITECTURES
-from patch3d.models.network import ModelSpec, Network
-from patch3d.models.trainable import initialize
-from patch3d.sweep import grid_poses
-from patch3d.trials import run_trials
+from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.models.networks.network import ModelSpec, Network
+from patch3d.models.networks.trainable import initialize
+from patch3d.rendering.geometry import DEFAULT_SIDE
+from patch3d.rendering.render import Rig
 
 _TARGETS = [859, 805, 723, 323, 954, 722, 417, 971]
 
@@ -110,7 +111,7 @@ def patches(inputs: Inputs, count: int, batch: int, steps: int, art: bool = Fals
         )
 
     def quality(found: np.ndarray) -> str:
-        trials = (images[:4], ranges.sample(jax.random.key(1), (4, 1), *view), patch3d.render.Rig())
+        trials = (images[:4], ranges.sample(jax.random.key(1), (4, 1), *view), Rig())
         return f"margin {run_trials(key, classifier, found, targets, *trials).margins.mean():.1f}"
 
     title = f"Training {count} patch{'es' * (count > 1)}, {steps} steps of {batch}, resnet50"

@@ -15,7 +15,7 @@ from typing import Any
 KILLS = 10
 # Frequent checkpoints put some kills in the middle of one.
 _PROGRAM = """
-import runpy, patch3d.core.checkpoints as checkpoints
+import runpy, patch3d.runner.checkpoints as checkpoints
 checkpoints.CHECKPOINT_SECONDS, checkpoints._CHUNK_SECONDS = 0, 0.3
 runpy.run_module("artifact_design", run_name="__main__")
 """

@@ -19,8 +19,8 @@ import patch3d
 from benchmarks.torch_layers import TorchNetwork
 from benchmarks.torch_models import DEVICE, Mode, tensor
 from patch3d.core.devices import core_count
-from patch3d.geometry import DEFAULT_SIDE, patch_from_image
-from patch3d.models.network import built_in
+from patch3d.models.networks.network import built_in
+from patch3d.rendering.geometry import DEFAULT_SIDE, patch_from_image
 
 _BATCH = 8 if DEVICE == "cpu" else 256
 

@@ -6,8 +6,8 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from patch3d import Classifier
-from patch3d.models.folded import Folded
-from patch3d.models.network import FoldedModel, built_in
+from patch3d.models.networks.folded import Folded
+from patch3d.models.networks.network import FoldedModel, built_in
 
 
 class _Plain(Folded):

@@ -16,9 +16,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 import artifact_design as ad
-from artifact_design.attacks.suite import ENSEMBLES
-from artifact_design.synthesis import Synthesizer, render_split
-from artifact_design.training import Source, Trainer
+from artifact_design.evaluation.config import ENSEMBLES
+from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.training.trainer import Source, Trainer
 from benchmarks.attack_baselines import autoattack
 from benchmarks.torch_models import Mode
 from patch3d import Classifier

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from artifact_design.augment import AUGMENTATIONS, MAX_FURTHER
+from artifact_design.synthesis.augment import AUGMENTATIONS, MAX_FURTHER
 from benchmarks.torch_models import DEVICE, tensor
 
 

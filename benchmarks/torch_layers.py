@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from patch3d import Classifier
-from patch3d.models.network import built_in
+from patch3d.models.networks.network import built_in
 
 
 class TorchNetwork(torch.nn.Module):

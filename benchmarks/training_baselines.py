@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.fx.experimental.optimization import fuse
 
 import artifact_design as ad
-from artifact_design.attacks.placement import Placement
-from artifact_design.defenses import DOADefense, SCOREDefense
+from artifact_design.attacks.physical.placement import Placement
+from artifact_design.defenses.training import DOADefense, SCOREDefense
 from benchmarks.attack_baselines import ascent_sign, classes, sticker_masks
 from benchmarks.torch_models import DEVICE, Mode, tensor
-from patch3d.models.weights import WEIGHTS, save_model
+from patch3d.models.networks.weights import WEIGHTS, save_model
 
 
 def training(

@@ -11,13 +11,13 @@ from hypothesis import HealthCheck, settings
 
 import patch3d
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core.images import read_photos
-from patch3d.core.listing import list_images
-from patch3d.core.main import main
+from patch3d.data.images import read_photos
+from patch3d.data.listing import list_images
 from patch3d.models.description import Inputs
-from patch3d.models.network import ModelSpec
-from patch3d.models.trainable import Trainable
-from patch3d.models.weights import save_model
+from patch3d.models.networks.network import ModelSpec
+from patch3d.models.networks.trainable import Trainable
+from patch3d.models.networks.weights import save_model
+from patch3d.runner.main import main
 
 # LLVM's later passes take 40% of the compiling, and gain nothing at the tests' sizes.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")

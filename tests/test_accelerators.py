@@ -10,16 +10,17 @@ import pytest
 
 import artifact_design as ad
 import patch3d
-from artifact_design import pictograms, together
-from artifact_design.synthesis import Synthesizer
-from artifact_design.training import Trainer
+from artifact_design.search import pictograms
+from artifact_design.synthesis.synthesizer import Synthesizer
+from artifact_design.training import batched
+from artifact_design.training.trainer import Trainer
 from patch3d.core import warp
 from patch3d.core.batching import default_batch_size
 from patch3d.core.pytree import pytree
-from patch3d.core.runs import Run
-from patch3d.experiments.groups import train_groups
-from patch3d.models.architectures import ARCHITECTURES
-from patch3d.patch_config import PatchConfig
+from patch3d.experiments.shared.patch_bank import train_groups
+from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.optimization.config import PatchConfig
+from patch3d.runner.runs import Run
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -66,12 +67,12 @@ def card(monkeypatch):
 
 def test_a_group_fits_the_card_and_reuses_its_states_memory(key, card):
     trainer = Trainer.create(key, Noise(), "abcdefg", TOY)
-    assert together.group_size(trainer) == 1
-    memory, plans = 6 * together.training_bytes(trainer), []
+    assert batched.group_size(trainer) == 1
+    memory, plans = 6 * batched.training_bytes(trainer), []
     sizes = []
     for limit in (1000, 2**40, memory):
         card(limit)
-        sizes.append(together.group_size(trainer))
+        sizes.append(batched.group_size(trainer))
     assert sizes == [1, 25, 3]
 
     def fit(name, state, advance, steps):
@@ -80,7 +81,7 @@ def test_a_group_fits_the_card_and_reuses_its_states_memory(key, card):
         assert state.live["params"]["fc"]["kernel"].is_deleted()
         return final
 
-    together.train_together("", [trainer] * 3, fit)
+    batched.train_together("", [trainer] * 3, fit)
     (plan,) = plans
     assert plan.alias_size_in_bytes > 0.9 * plan.output_size_in_bytes
     assert memory / 4 < plan.argument_size_in_bytes + plan.temp_size_in_bytes < memory

@@ -12,17 +12,18 @@ from PIL import Image
 
 import artifact_design as ad
 import patch3d
-from artifact_design.attacks.stages import Searching
-from artifact_design.colors import ColorSearch
-from artifact_design.experiments import EXPERIMENTS, assessment
+from artifact_design.evaluation.stages import Searching
+from artifact_design.experiments import EXPERIMENTS
+from artifact_design.experiments.shared import assessment
 from artifact_design.experiments.signs import SignsSettings
-from patch3d.core import checkpoints, runs
-from patch3d.core.flags import apply
-from patch3d.core.images import encode_png
-from patch3d.core.main import _overridden, _recorded, main
+from artifact_design.search.colors import ColorSearch
+from patch3d.data.images import encode_png
 from patch3d.experiments.patch import PatchSettings
 from patch3d.models.description import Description
-from patch3d.optimize import PatchTrainer
+from patch3d.optimization.trainer import PatchTrainer
+from patch3d.runner import checkpoints, runs
+from patch3d.runner.flags import apply
+from patch3d.runner.main import _overridden, _recorded, main
 
 SIGNS = [
     "--preset=signs_quick",

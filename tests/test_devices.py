@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core.devices import core_count, dealt
-from patch3d.core.main import main
-from patch3d.core.runs import Run
+from patch3d.core.devices import core_count
+from patch3d.core.sharding import round_robin_order
+from patch3d.runner.main import main
+from patch3d.runner.runs import Run
 
 ROOT = Path(__file__).parents[1]
 
@@ -111,7 +112,7 @@ def test_each_usable_core_is_a_device_unless_the_user_has_chosen(before, expecte
 def test_pending_images_are_dealt_evenly_and_come_first_on_each_device(monkeypatch, count):
     monkeypatch.setattr("patch3d.core.devices.device_count", lambda: count)
     wanted = np.isin(range(10), [5, 6, 7, 8, 9])
-    rows = dealt(wanted)
+    rows = round_robin_order(wanted)
     assert sorted(rows[rows >= 0]) == list(range(10))
     parts = (wanted[rows] & (rows >= 0)).reshape(count, -1)
     assert np.ptp(parts.sum(1)) <= 1
@@ -174,7 +175,7 @@ def test_tasks_of_an_array_do_each_job_once_and_take_over_from_one_that_dies(tmp
 
 
 def test_an_array_merges_into_the_report_of_a_single_run(small_model, tmp_path, train, monkeypatch):
-    monkeypatch.setattr("patch3d.experiments.groups._TARGETS", 1)
+    monkeypatch.setattr("patch3d.experiments.shared.patch_bank._TARGETS", 1)
     flags = ["--experiment=tables", f"--model={small_model}", "--top=0,1", "--studies=roll"]
     flags += ["--ranges=widest", "--steps=2", "--resolution=4", "--sweep_points=3", "--side=4"]
     alone, statuses = train(tmp_path / "alone", *flags), []

@@ -35,7 +35,7 @@ def test_imports_run_one_way(package):
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
                 top = name.partition(".")[0]
                 assert top != "torch" or module in TORCH_ADAPTERS, module
-                assert top != "absl" or module == "patch3d.core.flags", module
+                assert top != "absl" or module == "patch3d.runner.flags", module
                 assert top not in LAYERS or layer(name) <= layer(module), (module, name)
 
 

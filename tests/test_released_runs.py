@@ -10,9 +10,9 @@ import jax
 import pytest
 
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core.images import encode_png
-from patch3d.core.main import main
-from patch3d.models.weights import CONFIG, WEIGHTS, save_model
+from patch3d.data.images import encode_png
+from patch3d.models.networks.weights import CONFIG, WEIGHTS, save_model
+from patch3d.runner.main import main
 
 pytestmark = pytest.mark.slow
 

@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import patch3d
-from artifact_design.attacks import ensemble
-from artifact_design.attacks.stages import Searching
+from artifact_design.evaluation import worst_case
+from artifact_design.evaluation.stages import Searching
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core import checkpoints
-from patch3d.core.images import encode_png
-from patch3d.core.main import main
-from patch3d.optimize import PatchTrainer
+from patch3d.data.images import encode_png
+from patch3d.optimization.trainer import PatchTrainer
+from patch3d.runner import checkpoints
+from patch3d.runner.main import main
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -86,7 +86,7 @@ def test_an_evaluation_resumes_with_moved_photos_and_fewer_devices(
 ):
     assert run(tmp_path / "run", *flags["robustness"]) == 130
     (tmp_path / "photos").rename(tmp_path / "moved")
-    monkeypatch.setattr(ensemble, "_BLOCK", 1 / 16)  # As on a smaller device: 4 images at a time.
+    monkeypatch.setattr(worst_case, "_BLOCK", 1 / 16)  # As on a smaller device: 4 images at a time.
     assert run(tmp_path / "run", *flags["robustness"], f"--images={tmp_path}/moved") == 0
     assert attempts == ["pgd", "apgd_ce", "apgd_dlr", "apgd_dlr"]
     monkeypatch.undo()

@@ -1,1 +1,1 @@
-"""Attacks on any classifier. Each describes one image; `search` runs many at once."""
+"""Attacks on any victim. Each describes one image, and `loop` runs many at once."""

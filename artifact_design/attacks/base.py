@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from patch3d.core.classifier import Classifier
-from patch3d.core.devices import spread
+from patch3d.core.sharding import map_on_devices
+from patch3d.victims.classifier import Classifier
 
 Image = Float[Array, "h w c"]
 
@@ -112,7 +112,7 @@ def iterate(attack: Attack, classifier: Classifier, examples: Example, queries: 
 
         return jax.lax.fori_loop(0, queries, step, jax.vmap(attack.start)(some))
 
-    return spread(run, examples)
+    return map_on_devices(run, examples)
 
 
 def select(condition: Array, chosen: Any, other: Any) -> Any:

@@ -9,37 +9,38 @@ from typing import Any
 
 import jax
 
-from artifact_design.color_config import ColorConfig
-from artifact_design.colors import edge_colors
-from artifact_design.defenses.dajat import DAJATDefense
-from artifact_design.experiments import design_report, standards_report
-from artifact_design.experiments.design_report import ARMS, Cell
-from artifact_design.experiments.standard_run import (
+from artifact_design.defenses.training.dajat import DAJATDefense
+from artifact_design.experiments.reports import design_report, standards_report
+from artifact_design.experiments.reports.design_report import ARMS, Cell
+from artifact_design.experiments.shared.model_store import (
     DESIGNING,
     SearchExperiment,
     SearchSettings,
     key_for,
 )
-from artifact_design.legibility import Constraints
-from artifact_design.pictogram_pool import load_pool
-from artifact_design.pictograms import (
+from artifact_design.search.color_config import ColorConfig
+from artifact_design.search.color_limits import Constraints
+from artifact_design.search.colors import edge_colors
+from artifact_design.search.pictogram_pool import load_pool
+from artifact_design.search.pictograms import (
     PictogramConfig,
     Round,
     apply_rounds,
     greedy_search,
     judge_by_training,
 )
-from artifact_design.standard import Standard
-from artifact_design.standard_file import load_standard
-from artifact_design.training import TrainConfig
-from patch3d.core.classifier import digest
+from artifact_design.signs.standard import Standard
+from artifact_design.signs.standard_file import load_standard
+from artifact_design.training.trainer import TrainConfig
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work
-from patch3d.core.files import write_bytes, write_json
-from patch3d.core.report import Figure, Findings
-from patch3d.core.runs import Run
-from patch3d.core.settings import Numbers, listed, setting
-from patch3d.models.architectures import ARCHITECTURES
+from patch3d.core.hashing import digest
+from patch3d.core.names import listed
+from patch3d.core.settings import Numbers, setting
+from patch3d.data.files import write_bytes, write_json
+from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.reporting.report import Figure, Findings
+from patch3d.runner.dry_run import Work
+from patch3d.runner.runs import Run
 
 _POOL = "pictogram_search.png"
 _SEARCHES = {"optimized", "static"}

@@ -4,16 +4,16 @@ import dataclasses
 from functools import partial
 from pathlib import Path
 
-from artifact_design.experiments import design_report, standards_report
-from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
-from artifact_design.legibility import ColorLimits, Constraints
-from artifact_design.standard_file import load_standard
-from patch3d.core import plots
+from artifact_design.experiments.reports import design_report, standards_report
+from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
+from artifact_design.search.color_limits import ColorLimits, Constraints
+from artifact_design.signs.standard_file import load_standard
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work
-from patch3d.core.report import Figure, Findings, Table
-from patch3d.core.runs import Run
 from patch3d.core.settings import Numbers, setting
+from patch3d.reporting import plots
+from patch3d.reporting.report import Figure, Findings, Table
+from patch3d.runner.dry_run import Work
+from patch3d.runner.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,18 +4,18 @@ from pathlib import Path
 
 import numpy as np
 
-from artifact_design.experiments import standards_report
-from artifact_design.experiments.standard_run import (
+from artifact_design.experiments.reports import standards_report
+from artifact_design.experiments.shared.model_store import (
     TESTING,
     StandardExperiment,
     StandardSettings,
     key_for,
 )
-from artifact_design.standard_file import color_name
-from artifact_design.synthesis import Synthesizer, render_split
-from patch3d.core import plots
-from patch3d.core.report import Figure, Findings, Table
-from patch3d.core.runs import Run
+from artifact_design.signs.standard_file import color_name
+from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from patch3d.reporting import plots
+from patch3d.reporting.report import Figure, Findings, Table
+from patch3d.runner.runs import Run
 
 _SAMPLES, _CLASSES = 10, 50
 

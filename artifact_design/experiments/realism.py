@@ -6,22 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from artifact_design.attacks.ensemble import predict
-from artifact_design.defenses import DEFENSES
-from artifact_design.experiments.standard_run import HeldOut, StandardExperiment, StandardSettings
-from artifact_design.gtsrb import load_gtsrb
-from artifact_design.photo_source import PhotoSource
-from artifact_design.training import TrainConfig
-from patch3d.core import plots
+from artifact_design.defenses.training import DEFENSES
+from artifact_design.evaluation.worst_case import predict
+from artifact_design.experiments.shared.model_store import (
+    HeldOut,
+    StandardExperiment,
+    StandardSettings,
+)
+from artifact_design.synthesis.gtsrb import load_gtsrb
+from artifact_design.training.photo_source import PhotoSource
+from artifact_design.training.trainer import TrainConfig
 from patch3d.core.checks import as_float
-from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work
-from patch3d.core.report import Figure, Findings, Table
-from patch3d.core.runs import Run
-from patch3d.core.settings import listed, setting
+from patch3d.core.hashing import digest
+from patch3d.core.names import listed
+from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
-from patch3d.models.architectures import ARCHITECTURES
+from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.reporting import plots
+from patch3d.reporting.report import Figure, Findings, Table
+from patch3d.runner.dry_run import Work
+from patch3d.runner.runs import Run
 
 _PAPER = {
     "gtsrb": (None, 97.18),

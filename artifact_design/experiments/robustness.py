@@ -5,24 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from artifact_design.experiments import assessment_report as report
-from artifact_design.experiments.assessment import Assessment, AssessmentSettings
-from artifact_design.experiments.standard_run import ATTACKING, HeldOut, key_for
-from patch3d.core.classifier import digest
+from artifact_design.experiments.reports import assessment_report as report
+from artifact_design.experiments.shared.assessment import Assessment, AssessmentSettings
+from artifact_design.experiments.shared.model_store import ATTACKING, HeldOut, key_for
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work
-from patch3d.core.experiment import Experiment, ExperimentSettings
-from patch3d.core.files import file_digest
-from patch3d.core.listing import list_photos
-from patch3d.core.photos import open_photos
-from patch3d.core.report import Findings
-from patch3d.core.runs import Run
+from patch3d.core.hashing import digest
 from patch3d.core.settings import CODE, setting
-from patch3d.experiments import format_1
+from patch3d.data.files import file_digest
+from patch3d.data.listing import list_photos
+from patch3d.data.photos import open_photos
+from patch3d.experiments.shared import format_1
 from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier, locate_model
-from patch3d.models.network import built_in
+from patch3d.models.networks.network import built_in
 from patch3d.models.settings import ModelSettings
+from patch3d.reporting.report import Findings
+from patch3d.runner.dry_run import Work
+from patch3d.runner.experiment import Experiment, ExperimentSettings
+from patch3d.runner.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)

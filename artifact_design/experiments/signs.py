@@ -7,27 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from artifact_design.attacks.caveats import Caveat
-from artifact_design.attacks.ensemble import predict
 from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_attack
-from artifact_design.experiments import assessment_report as report
-from artifact_design.experiments import drive_report, standards_report
-from artifact_design.experiments.headline import flagged, setbacks, warnings_of
-from artifact_design.experiments.standard_run import (
+from artifact_design.evaluation.caveats import Caveat
+from artifact_design.evaluation.worst_case import predict
+from artifact_design.experiments.reports import assessment_report as report
+from artifact_design.experiments.reports import drive_report, standards_report
+from artifact_design.experiments.reports.headline import flagged, setbacks, warnings_of
+from artifact_design.experiments.shared.model_store import (
     ATTACKING,
     SearchExperiment,
     SearchSettings,
     key_for,
 )
-from artifact_design.gtsrb import load_gtsrb
-from artifact_design.standard import Standard
-from artifact_design.standard_file import load_standard
-from patch3d.core import plots
-from patch3d.core.estimate import Work
-from patch3d.core.report import Figure, Findings, Table
-from patch3d.core.runs import Run
+from artifact_design.signs.standard import Standard
+from artifact_design.signs.standard_file import load_standard
+from artifact_design.synthesis.gtsrb import load_gtsrb
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
+from patch3d.reporting import plots
+from patch3d.reporting.report import Figure, Findings, Table
+from patch3d.runner.dry_run import Work
+from patch3d.runner.runs import Run
 
 ARMS = ("original", "optimized")
 

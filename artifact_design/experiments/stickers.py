@@ -3,18 +3,15 @@
 import dataclasses
 from pathlib import Path
 
-from artifact_design.attacks.suite import AttackConfig
-from artifact_design.defenses.doa import DOADefense
-from artifact_design.experiments import assessment_report as report
-from artifact_design.experiments.assessment import AssessmentSettings
-from artifact_design.experiments.standard_run import (
-    AttackedSettings,
-    StandardExperiment,
-)
-from artifact_design.training import TrainConfig
-from patch3d.core.estimate import Work
-from patch3d.core.report import Findings
-from patch3d.core.runs import Run
+from artifact_design.defenses.training.doa import DOADefense
+from artifact_design.evaluation.config import AttackConfig
+from artifact_design.experiments.reports import assessment_report as report
+from artifact_design.experiments.shared.assessment import AssessmentSettings
+from artifact_design.experiments.shared.model_store import AttackedSettings, StandardExperiment
+from artifact_design.training.trainer import TrainConfig
+from patch3d.reporting.report import Findings
+from patch3d.runner.dry_run import Work
+from patch3d.runner.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,21 +5,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from artifact_design.attacks.caveats import Caveat
-from artifact_design.attacks.suite import DIGITAL, AttackConfig
-from artifact_design.color_config import LAST_WEIGHTS, ColorConfig
-from artifact_design.defenses import JointDefense
-from artifact_design.experiments import assessment_report, standards_report
-from artifact_design.experiments.assessment import AssessmentSettings
-from artifact_design.experiments.headline import flagged, warnings_of
-from artifact_design.experiments.standard_run import SearchExperiment, SearchSettings
-from artifact_design.standard_file import load_standard
-from artifact_design.training import TrainConfig
+from artifact_design.defenses.training import JointDefense
+from artifact_design.evaluation.caveats import Caveat
+from artifact_design.evaluation.config import DIGITAL, AttackConfig
+from artifact_design.experiments.reports import assessment_report, standards_report
+from artifact_design.experiments.reports.headline import flagged, warnings_of
+from artifact_design.experiments.shared.assessment import AssessmentSettings
+from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
+from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
+from artifact_design.signs.standard_file import load_standard
+from artifact_design.training.trainer import TrainConfig
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work
-from patch3d.core.report import Findings, Table
-from patch3d.core.runs import Run
 from patch3d.core.statistics import Rate, format_rate
+from patch3d.reporting.report import Findings, Table
+from patch3d.runner.dry_run import Work
+from patch3d.runner.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,1 +1,4 @@
-"""What both papers share: classifiers, images, the warp, statistics, runs and reports."""
+"""What everything else builds on: pytrees, settings, batching, sharding and kernels.
+
+Nothing here reads a file, parses a flag or draws a plot.
+"""

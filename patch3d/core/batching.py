@@ -9,29 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from patch3d.core.devices import device_count, filled, on_each_device, whole
+from patch3d.core.sharding import device_count, on_each_device, pad_to_multiple, replicate
 
 T = TypeVar("T")
-
-Progress = Callable[[int], object]
-"""Told how many more units of work are done."""
-
-
-Arrays = dict[str, np.ndarray]
-Memo = Callable[[str, Callable[[], Arrays]], Arrays]
-"""Given a name and a computation, returns its result, perhaps from an earlier process."""
 
 _MOST_CPU_BATCHES = 16  # In one batch of an accelerator.
 # Of its memory, for each of them: twice what ViT-B's gradient takes for 8 images of 224 pixels.
 _BYTES_PER_CPU_BATCH = 3 * 2**29
-
-
-def no_memo(name: str, compute: Callable[[], Arrays]) -> Arrays:
-    return compute()
-
-
-def no_progress(done: int) -> None:
-    """The `Progress` that shows nothing."""
 
 
 def device_memory() -> float:
@@ -58,13 +42,13 @@ def even_batch_size(count: int, limit: int) -> int:
     return math.ceil(count / math.ceil(count / limit))
 
 
-def blocks(count: int, size: int) -> Iterator[np.ndarray]:
+def index_blocks(count: int, size: int) -> Iterator[np.ndarray]:
     """The indices below `count`, `size` at a time. The last index repeats, to keep one shape."""
     for start in range(0, count, size):
         yield np.minimum(np.arange(start, start + size), count - 1)
 
 
-def overlapped(start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[T, Any]]:
+def prefetched(start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[T, Any]]:
     """Each item with its result, where `start` loads an item and dispatches it to the device.
 
     The next item is loaded while the device works on this one, and none further ahead.
@@ -79,10 +63,12 @@ def overlapped(start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[
 
 def in_batches(tree: Any, batch_size: int) -> Any:
     """Splits the leading axis into (batches, batch_size), repeating the last example to fill."""
-    return jax.tree.map(lambda x: x.reshape(-1, batch_size, *x.shape[1:]), filled(tree, batch_size))
+    return jax.tree.map(
+        lambda x: x.reshape(-1, batch_size, *x.shape[1:]), pad_to_multiple(tree, batch_size)
+    )
 
 
-def summed(function: Callable[[Any, jax.Array], Any], tree: Any, limit: int) -> Any:
+def sum_over_batches(function: Callable[[Any, jax.Array], Any], tree: Any, limit: int) -> Any:
     """The sum of `function(batch, real)` over batches of at most `limit`, on all devices.
 
     `real` is 1 for each example, and 0 for the copies that fill the last batch. With fewer
@@ -102,11 +88,11 @@ def summed(function: Callable[[Any, jax.Array], Any], tree: Any, limit: int) -> 
         )[0]
 
     real = np.pad(np.ones(count, np.float32), (0, -count % (parts * size)))
-    examples = filled(tree, parts * size), real
+    examples = pad_to_multiple(tree, parts * size), real
     if parts == 1:
         return total(examples)
     each = on_each_device(lambda some: jax.tree.map(lambda x: x[None], total(some)), examples)
-    return jax.tree.map(lambda leaf: leaf.sum(0), whole(each))
+    return jax.tree.map(lambda leaf: leaf.sum(0), replicate(each))
 
 
 def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> Any:

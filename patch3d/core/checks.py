@@ -39,6 +39,11 @@ def as_float(images: Any) -> Any:
     return images if images.dtype.itemsize >= 4 else images.astype(np.float32)
 
 
+def check_patch(patch: Any) -> Any:
+    """Returns an RGB or RGBA patch as floats in [0, 1], or says what is wrong."""
+    return as_float(check_images(patch, "patch", batched=False, alpha=True))
+
+
 def check_labels(labels: Any, count: int, num_classes: int) -> np.ndarray:
     """Returns `labels` as int32. JAX itself would clamp labels that are out of range."""
     labels = np.asarray(labels)

@@ -1,23 +1,12 @@
-"""Sharing work among all devices, of this host and of others.
-
-Every process runs the same program on the same inputs. Examples are split among the devices
-within a compiled call, whose results every process can read.
-"""
+"""Choosing the devices: a CPU's cores, and those of other hosts."""
 
 import contextlib
 import os
 import sys
-from collections.abc import Callable
-from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax.experimental import multihost_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from patch3d.core.errors import InputError
-from patch3d.core.host_calls import EXAMPLES_AXIS, raise_together
 
 _MAX_CPU_DEVICES = 4  # Each holds its own copy of the weights.
 # Else XLA aborts when a CPU device has waited a minute for another, as after Ctrl-Z.
@@ -61,83 +50,3 @@ def connect(hosts: str, index: int | None = None, count: int | None = None) -> N
             )
     except (RuntimeError, ValueError) as error:
         raise InputError(f"cannot join the other hosts: {error}") from None
-
-
-def device_count() -> int:
-    """One where the work is split already, or where the caller has chosen a device or a mesh."""
-    chosen = jax.config.values["jax_default_device"] or not jax.sharding.get_abstract_mesh().empty
-    return 1 if chosen else jax.device_count()
-
-
-def _sharding(*axes: str | None) -> NamedSharding:
-    mesh = Mesh(np.array(jax.devices()), (EXAMPLES_AXIS,), axis_types=(AxisType.Auto,))
-    return NamedSharding(mesh, PartitionSpec(*axes))
-
-
-def split(tree: Any) -> Any:
-    """Within `jit`: lets the compiler split what follows along the leading axis."""
-    return (
-        tree
-        if device_count() == 1
-        else jax.lax.with_sharding_constraint(tree, _sharding(EXAMPLES_AXIS))
-    )
-
-
-def whole(tree: Any) -> Any:
-    """A full copy on every device."""
-    return tree if device_count() == 1 else _copied(tree)
-
-
-@jax.jit
-def _copied(tree: Any) -> Any:
-    return jax.lax.with_sharding_constraint(tree, _sharding())
-
-
-def filled(tree: Any, multiple: int, axis: int = 0) -> Any:
-    """With the last example repeated until their number is a multiple of this."""
-
-    def fill(x: jax.Array) -> jax.Array:
-        last = jax.lax.index_in_dim(x, -1, axis)
-        return jnp.concatenate([x, jnp.repeat(last, -x.shape[axis] % multiple, axis)], axis)
-
-    return jax.tree.map(fill, tree)
-
-
-def on_each_device(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
-    """Gives each device a part of `tree`'s examples, and joins their results end to end."""
-    sharding = _sharding(*[None] * axis, EXAMPLES_AXIS)
-    specs = {"mesh": sharding.mesh, "in_specs": sharding.spec, "out_specs": sharding.spec}
-    each = jax.shard_map(lambda part: raise_together(function(part)), **specs, check_vma=False)  # type: ignore[call-overload]
-    return each(filled(tree, device_count(), axis))
-
-
-def in_parts(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
-    """`function(tree)`, for a function that treats each example alone. The result stays split."""
-    count = jax.tree.leaves(tree)[0].shape[axis]
-    if 1 in (count, device_count()):
-        return function(tree)
-    results = on_each_device(function, tree, axis)
-    return jax.tree.map(lambda leaf: jax.lax.slice_in_dim(leaf, 0, count, axis=axis), results)
-
-
-def spread(function: Callable[[Any], Any], tree: Any) -> Any:
-    """`in_parts`, with a result that every process can read. A single one can read the parts."""
-    results = in_parts(function, tree)
-    return whole(results) if jax.process_count() > 1 else results
-
-
-def dealt(wanted: np.ndarray) -> np.ndarray:
-    """Rows in an order that gives each device an equal part, with its share of `wanted` first.
-
-    Row -1 fills the last places.
-    """
-    order = np.argsort(~wanted, kind="stable")
-    order = np.pad(order, (0, -len(order) % device_count()), constant_values=-1)
-    return order.reshape(-1, device_count()).T.ravel()
-
-
-def greatest(*numbers: float) -> list[float]:
-    """Each number's greatest value over the processes, so that all decide alike."""
-    if jax.process_count() == 1:
-        return list(numbers)
-    return multihost_utils.process_allgather(np.array(numbers, np.float32)).max(0).tolist()

@@ -1,17 +1,17 @@
 """Settings: frozen dataclasses that check themselves, and from which flags derive."""
 
 import dataclasses
-import difflib
 import math
 import numbers
 import os
 import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from patch3d.core.errors import InputError
+from patch3d.core.names import hint
 
 Range = tuple[float, float]
 Numbers = tuple[float, ...]
@@ -212,21 +212,6 @@ def refuse_ignored(ignored: Mapping[str, str], given: Iterable[str], prefix: str
     for name in given:
         if name in ignored:
             raise InputError(f"{prefix}{name} has no effect, as {ignored[name]}; leave it out")
-
-
-def hint(word: str, known: Collection[str]) -> str:
-    """The end of an error's message: the nearest known word, or all of them."""
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose among {', '.join(known)}"
-
-
-def listed(text: str, known: Collection[str], what: str) -> list[str]:
-    """The distinct words between commas, each of which must be known."""
-    words = list(dict.fromkeys(word.strip().lower() for word in text.split(",") if word.strip()))
-    for word in words or [text]:
-        if word not in known:
-            raise InputError(f"there is no {what} {word!r}; {hint(word, known)}")
-    return words
 
 
 def _checked(declared: Declared) -> Any:

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from patch3d.core import plots
-from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work, passes
-from patch3d.core.files import write_bytes
-from patch3d.core.images import encode_png
-from patch3d.core.report import Figure, Findings
-from patch3d.core.runs import Run
+from patch3d.core.hashing import digest
 from patch3d.core.settings import setting
-from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings
-from patch3d.experiments.scoring import Scoring, score
+from patch3d.data.files import write_bytes
+from patch3d.data.images import encode_png
+from patch3d.experiments.shared.photo_inputs import PhotoExperiment, TrainingSettings
+from patch3d.experiments.shared.scoring import Scoring, score
 from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
-from patch3d.optimize import PatchTrainer
-from patch3d.patch_config import PatchConfig
+from patch3d.optimization.config import PatchConfig
+from patch3d.optimization.trainer import PatchTrainer
+from patch3d.reporting import plots
+from patch3d.reporting.report import Figure, Findings
+from patch3d.runner.dry_run import Work, forward_work
+from patch3d.runner.runs import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +89,9 @@ class PatchExperiment(PhotoExperiment):
 
     def evaluation_work(self) -> list[Work]:
         return [
-            passes("Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier)
+            forward_work(
+                "Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier
+            )
         ]
 
     def train(self) -> None:

@@ -9,26 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from patch3d.core import plots
-from patch3d.core.batching import Arrays, no_memo
-from patch3d.core.checkpoints import progress_bar
-from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work, passes
-from patch3d.core.photos import open_photos
-from patch3d.core.report import Block, Figure, Findings, Table
-from patch3d.core.runs import Run
+from patch3d.core.hashing import digest
+from patch3d.core.hooks import Arrays, no_memo
 from patch3d.core.settings import setting
 from patch3d.core.statistics import format_rate, rate
-from patch3d.experiments import photos
-from patch3d.experiments.groups import load_patches, train_groups
-from patch3d.experiments.photo_run import PhotoExperiment, TrainingSettings, class_list
-from patch3d.optimize import PatchTrainer
-from patch3d.patch_config import PatchConfig
-from patch3d.patch_file import outline
-from patch3d.poses import PoseRange
-from patch3d.render import Rig
-from patch3d.trials import check_trials, run_trials
+from patch3d.data import photo_split
+from patch3d.data.patch_file import outline
+from patch3d.data.photos import open_photos
+from patch3d.evaluation.trials import check_trials, run_trials
+from patch3d.experiments.shared.patch_bank import load_patches, train_groups
+from patch3d.experiments.shared.photo_inputs import PhotoExperiment, TrainingSettings, class_list
+from patch3d.optimization.config import PatchConfig
+from patch3d.optimization.trainer import PatchTrainer
+from patch3d.rendering.poses import PoseRange
+from patch3d.rendering.render import Rig
+from patch3d.reporting import plots
+from patch3d.reporting.report import Block, Figure, Findings, Table
+from patch3d.runner.dry_run import Work, forward_work
+from patch3d.runner.progress import progress_bar
+from patch3d.runner.runs import Run
 
 TIERS = ("top", "middle", "bottom")
 _SCORED_TOGETHER, _GALLERY, _SAMPLED = 32, 5, 4
@@ -140,7 +140,7 @@ class ScreeningExperiment(PhotoExperiment):
         )
 
     def evaluation_work(self) -> list[Work]:
-        return [passes("Ranking", len(self.candidates) * self.set_aside, self.classifier)]
+        return [forward_work("Ranking", len(self.candidates) * self.set_aside, self.classifier)]
 
     @property
     def set_aside(self) -> int:
@@ -189,9 +189,11 @@ class ScreeningExperiment(PhotoExperiment):
     def ranking_files(self) -> list[Path]:
         """The photos that were set aside or, if they are gone, others that no patch has seen."""
         s, files = self.settings, self.listing.files
-        if set_aside := photos.located(files, s.seed, self.trained_on[: self.set_aside]):
+        if set_aside := photo_split.located(files, s.seed, self.trained_on[: self.set_aside]):
             return set_aside
-        return list(photos.held_out(files, s.seed, self.trained_on, s.screening_images).values())
+        return list(
+            photo_split.held_out(files, s.seed, self.trained_on, s.screening_images).values()
+        )
 
     def train(self) -> None:
         self.save_history(ranking=self.screen())

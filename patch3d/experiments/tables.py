@@ -10,14 +10,12 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from patch3d.core.checkpoints import progress_bar
-from patch3d.core.classifier import digest
-from patch3d.core.estimate import Work, passes
-from patch3d.core.report import Block, Findings, Table
-from patch3d.core.settings import listed, setting
-from patch3d.experiments import tables_report
-from patch3d.experiments.groups import load_patches, train_groups
-from patch3d.experiments.photo_run import class_list
+from patch3d.core.hashing import digest
+from patch3d.core.names import listed
+from patch3d.core.settings import setting
+from patch3d.evaluation.sweep import Sweep, grid_poses
+from patch3d.evaluation.trials import check_trials, predict_without_patch, run_trials
+from patch3d.experiments.reports import tables_report
 from patch3d.experiments.screening import (
     TIERS,
     Ranking,
@@ -27,10 +25,13 @@ from patch3d.experiments.screening import (
     ranked,
     tiers,
 )
-from patch3d.experiments.studies import RANGE_CHOICES, STUDIES, Study, range_name
-from patch3d.poses import PoseRange
-from patch3d.sweep import Sweep, grid_poses
-from patch3d.trials import check_trials, predict_without_patch, run_trials
+from patch3d.experiments.shared.paper_studies import RANGE_CHOICES, STUDIES, Study, range_name
+from patch3d.experiments.shared.patch_bank import load_patches, train_groups
+from patch3d.experiments.shared.photo_inputs import class_list
+from patch3d.rendering.poses import PoseRange
+from patch3d.reporting.report import Block, Findings, Table
+from patch3d.runner.dry_run import Work, forward_work
+from patch3d.runner.progress import progress_bar
 
 _PHOTOS_PER_STEP = 64  # An interrupted sweep resumes after the last whole step.
 
@@ -106,7 +107,7 @@ class TablesExperiment(ScreeningExperiment):
         ]
 
     def evaluation_work(self) -> list[Work]:
-        return [passes("Sweeps", self.trials * len(self.test_files), self.classifier)]
+        return [forward_work("Sweeps", self.trials * len(self.test_files), self.classifier)]
 
     def train(self) -> None:
         s = self.settings

@@ -3,15 +3,15 @@
 import dataclasses
 from pathlib import Path
 
-from patch3d.core.classifier import digest
 from patch3d.core.errors import InputError
-from patch3d.core.estimate import Work, passes
-from patch3d.core.report import Findings
-from patch3d.core.runs import HISTORY, Run
+from patch3d.core.hashing import digest
 from patch3d.core.settings import setting
-from patch3d.experiments.photo_run import PhotoExperiment, PhotoSettings
-from patch3d.experiments.scoring import Scoring, score
-from patch3d.patch_file import load_patch
+from patch3d.data.patch_file import load_patch
+from patch3d.experiments.shared.photo_inputs import PhotoExperiment, PhotoSettings
+from patch3d.experiments.shared.scoring import Scoring, score
+from patch3d.reporting.report import Findings
+from patch3d.runner.dry_run import Work, forward_work
+from patch3d.runner.runs import HISTORY, Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +56,9 @@ class TransferExperiment(PhotoExperiment):
 
     def evaluation_work(self) -> list[Work]:
         return [
-            passes("Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier)
+            forward_work(
+                "Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier
+            )
         ]
 
     def evaluate(self, folder: Path) -> Findings:

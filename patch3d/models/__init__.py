@@ -1,1 +1,1 @@
-"""Architectures, the ways to evaluate them, and their weights."""
+"""Making a victim from a name, a file or a user's own model."""

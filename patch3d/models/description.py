@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 from jaxtyping import Array
 
-from patch3d.core.classifier import CROP_MODES, INTERPOLATIONS, Preprocessing
 from patch3d.core.errors import InputError
-from patch3d.core.files import read_text
 from patch3d.core.settings import Numbers, Settings, option
+from patch3d.data.files import read_text
+from patch3d.victims.preprocessing import CROP_MODES, INTERPOLATIONS, Preprocessing
 
 DEFAULT_MODEL = "timm/resnet50.tv_in1k"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from patch3d.core.errors import InputError
-from patch3d.models.weights import CONFIG, WEIGHTS
+from patch3d.models.networks.weights import CONFIG, WEIGHTS
 
 PICKLED_WEIGHTS = "pytorch_model.bin"
 PROCESSOR_CONFIG = "preprocessor_config.json"

@@ -10,19 +10,20 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from patch3d.core.classifier import Classifier, digest
 from patch3d.core.errors import InputError
-from patch3d.core.files import file_digest
+from patch3d.core.hashing import digest
 from patch3d.core.kernels.rewrite import with_our_kernels
 from patch3d.core.settings import CODE
+from patch3d.data.files import file_digest
+from patch3d.models.adapters.flax_models import FlaxModel
+from patch3d.models.adapters.hosted import HostedModel, on_worker
 from patch3d.models.description import Inputs
-from patch3d.models.flax_models import FlaxModel
-from patch3d.models.hosted import HostedModel, on_worker
 from patch3d.models.hub import PROCESSOR_CONFIG
 from patch3d.models.loading import locate_model
-from patch3d.models.network import Network
+from patch3d.models.networks.network import Network
+from patch3d.models.networks.weights import CONFIG
 from patch3d.models.tensor_files import PICKLED, weight_sets
-from patch3d.models.weights import CONFIG
+from patch3d.victims.classifier import Classifier
 
 _RELEASED_WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model")
 

@@ -7,12 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from patch3d.core.classifier import Classifier
 from patch3d.core.errors import InputError, one_line
-from patch3d.core.files import read_json
 from patch3d.core.settings import CODE
-from patch3d.models import hub, onnx_models, timm_models, torch_models, transformers_models
-from patch3d.models.architectures import ARCHITECTURES
+from patch3d.data.files import read_json
+from patch3d.models import hub
+from patch3d.models.adapters import onnx_models, timm_models, torch_models, transformers_models
 from patch3d.models.description import (
     DEFAULT_MODEL,
     Description,
@@ -21,9 +20,17 @@ from patch3d.models.description import (
     assuming,
     default_names,
 )
-from patch3d.models.network import ModelSpec, Network
+from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.models.networks.network import ModelSpec, Network
+from patch3d.models.networks.weights import (
+    CONFIG,
+    WEIGHTS,
+    recognize,
+    to_variables,
+    with_torchvision_names,
+)
 from patch3d.models.tensor_files import PICKLED, Tensors, read_tensors
-from patch3d.models.weights import CONFIG, WEIGHTS, recognize, to_variables, with_torchvision_names
+from patch3d.victims.classifier import Classifier
 
 _FILES_IN_FOLDER = (WEIGHTS, hub.PICKLED_WEIGHTS, "model.onnx")
 

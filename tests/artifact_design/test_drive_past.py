@@ -9,7 +9,7 @@ import artifact_design as ad
 import patch3d
 from artifact_design import drive_past
 from artifact_design.drive_past import CAMERA, pairs
-from artifact_design.experiments import drive_report
+from artifact_design.experiments.reports import drive_report
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 

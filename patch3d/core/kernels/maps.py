@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from patch3d.core.devices import in_parts
+from patch3d.core.sharding import map_shards
 
 Maps = Float[Array, "_h _w _n _c"]
 Kernel = Float[Array, "_k _k _c _o"]
@@ -34,7 +34,7 @@ def output_size(length: int, size: int, stride: int, padding: int) -> int:
 
 def by_platform(x: Maps, cpu: Callable[[Maps], Maps], default: Callable[[Maps], Maps]) -> Maps:
     """The CPU's kernels mix the images with other axes, so the compiler could not split them."""
-    return lax.platform_dependent(x, cpu=lambda x: in_parts(cpu, x, 2), default=default)
+    return lax.platform_dependent(x, cpu=lambda x: map_shards(cpu, x, 2), default=default)
 
 
 def unfused(compute: Callable[[], Array], seen: Array) -> Array:

@@ -8,10 +8,10 @@ from jax.tree_util import Partial
 from scipy.optimize import brentq
 
 import artifact_design as ad
-from artifact_design.attacks import stages
-from artifact_design.attacks.apgd import checkpoint_windows
-from artifact_design.attacks.fab import onto_plane
-from artifact_design.attacks.norms import L2, Linf
+from artifact_design.attacks.digital.apgd import checkpoint_windows
+from artifact_design.attacks.digital.fab import onto_plane
+from artifact_design.evaluation import stages
+from artifact_design.threats.norms import L2, Linf
 from patch3d import Classifier
 
 SHAPE = (6, 7, 3)

@@ -7,10 +7,10 @@ from scipy.special import log_softmax
 import artifact_design as ad
 import patch3d
 from artifact_design.attacks.base import Example, iterate
-from artifact_design.attacks.pgd import PGD
-from artifact_design.attacks.placement import Placement
-from artifact_design.attacks.stickers import RP2, Stickers
-from patch3d.models.network import Network
+from artifact_design.attacks.digital.pgd import PGD
+from artifact_design.attacks.physical.placement import Placement
+from artifact_design.attacks.physical.rp2 import RP2, Stickers
+from patch3d.models.networks.network import Network
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((24, 24, 3), np.float32)

@@ -1,6 +1,6 @@
 import jax
 
-from artifact_design.attacks.norms import L2, Linf
+from artifact_design.threats.norms import L2, Linf
 
 
 def test_classes_of_one_shape_are_different_structures_so_jit_cannot_confuse_them():

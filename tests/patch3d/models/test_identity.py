@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 import patch3d
 from patch3d.models.identity import model_record, released_description, released_digest
-from patch3d.models.weights import save_model
+from patch3d.models.networks.weights import save_model
 
 
 def sha256(source, **description):

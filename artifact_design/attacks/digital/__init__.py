@@ -1,0 +1,1 @@
+"""Attacks that may change every pixel a little."""

@@ -1,0 +1,1 @@
+"""Attacks that may change a few pixels without limit, as a sticker does."""

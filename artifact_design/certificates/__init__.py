@@ -1,0 +1,1 @@
+"""Proofs that no attack within a threat can succeed."""

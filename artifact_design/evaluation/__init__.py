@@ -1,0 +1,1 @@
+"""Robust accuracy: running several attacks, and keeping each image's worst case."""

@@ -1,0 +1,1 @@
+"""The sign experiments' outcomes as metrics, tables and figures."""

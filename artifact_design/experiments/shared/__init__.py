@@ -1,0 +1,1 @@
+"""The parts from which the sign experiments are put together."""

@@ -1,0 +1,1 @@
+"""The design paper's study of how well people recognise the signs."""

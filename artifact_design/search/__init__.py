@@ -1,0 +1,1 @@
+"""Searching for the colours and pictograms that make classifiers robust."""

@@ -1,0 +1,1 @@
+"""Standards of signs: their drawings, their colours and their files."""

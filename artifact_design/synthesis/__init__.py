@@ -1,0 +1,1 @@
+"""Making images of a standard's signs in scenes."""

@@ -1,0 +1,1 @@
+"""What an attacker may change. Attacks, defences and certificates share these objects."""

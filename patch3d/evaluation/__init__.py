@@ -1,0 +1,1 @@
+"""Testing patches over poses: trials, sweeps, mAST and worst cases."""

@@ -1,0 +1,1 @@
+"""The patch experiments' outcomes as metrics, tables and figures."""

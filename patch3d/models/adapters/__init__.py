@@ -1,0 +1,1 @@
+"""Models of other libraries: Flax, PyTorch, timm, transformers and ONNX."""

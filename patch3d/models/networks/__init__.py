@@ -1,0 +1,1 @@
+"""The built-in architectures, and each way to run them."""

@@ -1,0 +1,1 @@
+"""Running any experiment: the command line, run directories and checkpoints."""

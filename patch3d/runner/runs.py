@@ -1,0 +1,257 @@
+"""A run directory: its settings, checkpoints and results."""
+
+import contextlib
+import itertools
+import json
+import platform
+import shutil
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+
+from patch3d.core.errors import InputError
+from patch3d.core.hooks import Arrays, Memo
+from patch3d.core.version import __version__
+from patch3d.data.files import replacing, write_json
+from patch3d.data.stored_array import StoredArray
+from patch3d.reporting.report import Findings, write_report
+from patch3d.runner.checkpoints import State, advance_saving
+from patch3d.runner.records import Record, read_record
+
+RUN_FORMAT = 2  # Format 1 had other defaults, and digests that depended on the processor.
+RESULTS_FORMAT = 1
+HISTORY = "training.json"
+_STEP_FORMAT = "0.1.0"  # The release that last changed how a saved step is stored.
+_LOCK, _CLAIMS, _STEPS = ".lock", ".claims", "unfinished_evaluation"
+_UNREADABLE = (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile)
+
+
+class FinishedElsewhere(Exception):
+    """Another task of the array has written the report."""
+
+
+class Run:
+    """One experiment's folder. Nothing is written until `begin`.
+
+    With `array`, other processes work on it too. They take turns, except within `share`.
+    """
+
+    def __init__(self, folder: str | Path, array: bool = False) -> None:
+        self.array = array
+        self.folder = Path(folder).expanduser().resolve()  # Orbax takes absolute paths only.
+        self._lock = filelock.FileLock(self.folder / _LOCK)
+
+    @property
+    def started(self) -> bool:
+        return (self.folder / "run.json").exists()
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "results.json").exists()
+
+    def record(self) -> Record:
+        """The experiment, settings and input digests that the run began with."""
+        if not self.started:
+            raise InputError(f"{self.folder} holds no run; give the --workdir of train.py")
+        remedy = "restore it from a copy, or begin again in a new --workdir"
+        record = read_record(self.folder / "run.json", remedy, format_version=int)
+        if not 1 <= record["format_version"] <= RUN_FORMAT:
+            raise InputError(
+                f"{self.folder} has format version {record['format_version']}, and this "
+                f"release reads versions up to {RUN_FORMAT}; upgrade the package"
+            )
+        return record.checked(experiment=str, settings=dict, inputs=dict)
+
+    def history(self, model: str = "") -> Record:
+        """What training left for the evaluation: the run's own, or that of one of its models."""
+        remedy = "delete it and any results.json, and train.py makes both again"
+        return read_record(self.folder / model / HISTORY, remedy)
+
+    def check_free(self) -> None:
+        """Refuses a folder that holds someone's files, which a new run could overwrite."""
+        leftovers = {_LOCK, "run.json.partial", ".DS_Store"}
+        if self.folder.exists() and (
+            not self.folder.is_dir()
+            or (any(f.name not in leftovers for f in self.folder.iterdir()) and not self.started)
+        ):
+            raise InputError(f"{self.folder} is neither empty nor a run; choose another --workdir")
+
+    def check_unchanged(self, part: str, saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+        """Refuses to go on if any value differs, naming each."""
+        changes = [
+            f"{name} was {saved.get(name)}, now {value}"
+            for name, value in now.items()
+            if _as_stored(saved.get(name)) != _as_stored(value)
+        ]
+        if changes:
+            raise InputError(
+                f"{self.folder} holds a run with other {part} ({'; '.join(changes)}); "
+                "restore them, or choose another --workdir"
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes from writing to the run."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire(blocking=self.array)
+        except filelock.Timeout:
+            raise InputError(f"another process is using {self.folder}; wait for it") from None
+        try:
+            self._check_unfinished()
+            yield
+        finally:
+            self._lock.release()
+
+    def _check_unfinished(self) -> None:
+        if self.array and self.finished:
+            raise FinishedElsewhere
+
+    def share(self, jobs: Mapping[str, Callable[[], object]]) -> None:
+        """Does independent jobs, each of which keeps its result in the run and skips it if there.
+
+        A task of an array takes those that no other holds. It then waits for the rest, and
+        takes over any whose task has died.
+        """
+        if not self.array:
+            for job in jobs.values():
+                job()
+            return
+        (self.folder / _CLAIMS).mkdir(exist_ok=True)
+        self._lock.release()
+        for wait, (name, job) in itertools.product((False, True), jobs.items()):
+            claim = self.folder / _CLAIMS / name.replace("/", "-")
+            with (
+                contextlib.suppress(filelock.Timeout),
+                filelock.FileLock(f"{claim}.lock", blocking=wait),
+            ):
+                if not claim.exists():
+                    job()
+                    claim.touch()
+        self._lock.acquire()
+        self._check_unfinished()
+
+    def prepare(self, jobs: Mapping[str, Callable[[], object]]) -> None:
+        """In an array, shares jobs that fill a `memo`, from which the last task then reads."""
+        if self.array:
+            self.share(jobs)
+
+    def begin(
+        self, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
+    ) -> None:
+        """Records a new run."""
+        write_json(self.folder / "run.json", _header(RUN_FORMAT, experiment, settings, inputs))
+
+    def resume(self, inputs: Mapping[str, str], moved: Mapping[str, str]) -> None:
+        """Checks that the inputs are those that the run began with, and records their new paths."""
+        record = self.record()
+        self.check_unchanged("inputs", record["inputs"], inputs)
+        if moved:
+            write_json(self.folder / "run.json", record | {"settings": record["settings"] | moved})
+
+    def train(
+        self, name: str, state: State, advance: Callable[[State, int], State], steps: int
+    ) -> State:
+        """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
+        return advance_saving(self.folder, name, state, advance, steps)
+
+    def discard(self, name: str) -> None:
+        """Deletes a training's checkpoints, once its result is kept in another form."""
+        if (kept := self.folder / "checkpoints" / name).exists():
+            # Moved first, so that no half of one remains.
+            doomed = self.folder / _STEPS / f"discarded-{name.replace('/', '-')}"
+            shutil.rmtree(doomed, ignore_errors=True)
+            doomed.parent.mkdir(exist_ok=True)
+            shutil.rmtree(kept.rename(doomed))
+
+    def memo(self, work: str) -> Memo:
+        """Keeps the named steps of an evaluation until `forget`, so that it can resume.
+
+        `work` must differ between evaluations whose steps differ.
+        """
+
+        def recall(step: str, compute: Callable[[], Arrays]) -> Arrays:
+            file = self.folder / _STEPS / f"{_STEP_FORMAT}-{work}-{step}.npz"
+            # A step that is missing or damaged is computed again. The archive has checksums.
+            with contextlib.suppress(*_UNREADABLE), file.open("rb") as saved:
+                return dict(np.load(saved))
+            arrays = compute()
+            file.parent.mkdir(exist_ok=True)
+            with replacing(file) as partial, partial.open("wb") as stream:
+                np.savez(stream, allow_pickle=False, **arrays)
+            return arrays
+
+        return recall
+
+    def scratch(self, name: str, shape: tuple[int, ...]) -> StoredArray:
+        """An array on disk that lasts until `forget`."""
+        return StoredArray(self.folder / _STEPS / f"{name}.npy", shape)
+
+    def forget(self) -> None:
+        shutil.rmtree(self.folder / _STEPS, ignore_errors=True)
+
+    def new_evaluation(self) -> Path:
+        """The folder for a further evaluation: a new one, or the one that was interrupted."""
+        taken = (file.parent for file in (self.folder / "evaluations").glob("*/results.json"))
+        number = max((int(f.name) for f in taken if f.name.isdecimal()), default=0) + 1
+        return self.folder / "evaluations" / f"{number:03}"
+
+    def results(self) -> Record:
+        remedy = "delete it, and train.py with this --workdir evaluates the run again"
+        return read_record(self.folder / "results.json", remedy, metrics=dict, failure=str | None)
+
+    def is_extended_by(self, metrics: Mapping[str, Any]) -> bool:
+        """Whether `metrics` repeats every one of the run's own figures, and adds some."""
+
+        def holds(new: Any, old: Any) -> bool:
+            if isinstance(new, dict) and isinstance(old, dict):
+                figures = old.keys() - {"reliable", "least_contrast"}  # 0.1.0 flattered in both.
+                return all(key in new and holds(new[key], old[key]) for key in figures)
+            return new == old
+
+        old, new = self.results()["metrics"], _as_stored(metrics)
+        return new != old and holds(new, old)
+
+
+def write_results(
+    folder: Path,
+    experiment: str,
+    settings: Mapping[str, Any],
+    inputs: Mapping[str, str],
+    findings: Findings,
+) -> None:
+    """Writes the report, then `results.json`, whose presence marks the work as finished."""
+    header = _header(RESULTS_FORMAT, experiment, settings, inputs)
+    write_report(folder, findings, {k: header[k] for k in ("settings", "inputs", "versions")})
+    found = {
+        "metrics": findings.metrics,
+        "warnings": findings.warnings,
+        "failure": findings.failure,
+    }
+    write_json(folder / "results.json", header | found)
+
+
+def _as_stored(value: Any) -> Any:
+    return json.loads(json.dumps(value))
+
+
+def _header(
+    version: int, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
+) -> dict[str, Any]:
+    packages = ("jax", "jaxlib", "flax", "optax", "dm-pix", "numpy", "pillow", "orbax-checkpoint")
+    versions = {"python": platform.python_version(), "patch3d": __version__}
+    versions |= {name: metadata.version(name) for name in packages}
+    versions |= {"device": jax.devices()[0].device_kind, "devices": str(jax.device_count())}
+    return {
+        "format_version": version,
+        "experiment": experiment,
+        "settings": dict(settings),
+        "inputs": dict(inputs),
+        "versions": versions,
+    }
