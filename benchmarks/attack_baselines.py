@@ -12,6 +12,7 @@ from torch import Tensor
 
 import artifact_design as ad
 from artifact_design.attacks.physical.placement import Placement
+from artifact_design.threats.stickers import Stickers
 from benchmarks.torch_layers import TorchNetwork
 from benchmarks.torch_models import DEVICE, Mode, tensor
 from patch3d import Classifier
@@ -101,7 +102,7 @@ def sticker_masks(model: Model, x: Tensor, y: Tensor, placement: Placement) -> T
     squares = (rows[:, :, None] & cols[:, None])[:, None]
     masks = torch.zeros_like(x[:, :1], dtype=torch.bool)
     free = torch.ones(len(x), len(corners), dtype=torch.bool, device=DEVICE)
-    for _ in range(placement.count):
+    for _ in range(placement.threat.count):
         losses = torch.full(free.shape, -torch.inf, device=DEVICE)
         for some in free.nonzero().split(_BATCH):
             image, place = some.T
@@ -126,7 +127,7 @@ def stickers(
     x, y, placement = (
         tensor(images),
         classes(labels),
-        Placement.covering(0.05, images.shape[1:3], count),
+        Placement.for_images(Stickers.covering(0.05, images.shape[1:3], count), images.shape[1:3]),
     )
 
     def run() -> np.ndarray:

@@ -17,6 +17,7 @@ from torch.fx.experimental.optimization import fuse
 import artifact_design as ad
 from artifact_design.attacks.physical.placement import Placement
 from artifact_design.defenses.training import DOADefense, SCOREDefense
+from artifact_design.threats.stickers import Stickers
 from benchmarks.attack_baselines import ascent_sign, classes, sticker_masks
 from benchmarks.torch_models import DEVICE, Mode, tensor
 from patch3d.models.networks.weights import WEIGHTS, save_model
@@ -48,7 +49,8 @@ def training(
             return (unfolded if compiled else folded)(normalize(x))
 
         if isinstance(defense, DOADefense):
-            masks = sticker_masks(victim, x, y, Placement.covering(defense.area, x.shape[2:]))
+            threat = Stickers.covering(defense.area, x.shape[2:])
+            masks = sticker_masks(victim, x, y, Placement.for_images(threat, x.shape[2:]))
             moved = x.masked_fill(masks, 0.5)
             for _ in range(defense.attack_steps):
                 sign, _ = ascent_sign(victim, moved, lambda z: F.cross_entropy(z, y))

@@ -20,7 +20,7 @@ from patch3d.core.pytree import pytree
 from patch3d.experiments.shared.patch_bank import train_groups
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.optimization.config import PatchConfig
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -94,7 +94,7 @@ def test_a_search_resumes_on_a_card_of_another_size(key, tmp_path, monkeypatch):
 
     def fit(name, *job):
         begun.append(name.removeprefix("pictograms_a_"))
-        state = run.train(name, *job)
+        state = run.checkpoints.train(name, *job)
         if len(begun) == 2:
             raise KeyboardInterrupt
         return state
@@ -105,8 +105,8 @@ def test_a_search_resumes_on_a_card_of_another_size(key, tmp_path, monkeypatch):
         return pictograms.judge_by_training(key, None, config, TOY, *keeping)("a", [standard])
 
     with pytest.raises(KeyboardInterrupt):
-        judged(2, fit, run.memo("search"))
-    resumed = judged(3, fit, run.memo("search"))
+        judged(2, fit, run.cache.memo("search"))
+    resumed = judged(3, fit, run.cache.memo("search"))
     assert begun == ["0_to_1", "2_to_3", "2", "3_to_5"]
     np.testing.assert_allclose(resumed, judged(1))
     assert np.ptp(resumed) > 0

@@ -21,9 +21,10 @@ from patch3d.data.images import encode_png
 from patch3d.experiments.patch import PatchSettings
 from patch3d.models.description import Description
 from patch3d.optimization.trainer import PatchTrainer
-from patch3d.runner import checkpoints, runs
+from patch3d.runner import checkpoints
 from patch3d.runner.flags import apply
 from patch3d.runner.main import _overridden, _recorded, main
+from patch3d.runner.run import Run
 
 SIGNS = [
     "--preset=signs_quick",
@@ -191,7 +192,7 @@ def test_other_peoples_folders_and_busy_runs_are_left_alone(finished, flags, tmp
     (tmp_path / "report.html").write_text("mine")
     assert run("train", tmp_path, *flags["patch"]) == 2
     assert contents(tmp_path) == {tmp_path / "report.html": b"mine"}
-    with runs.Run(finished["patch"]).locked():
+    with Run(finished["patch"]).jobs.locked():
         assert run("eval", finished["patch"]) == 2
     assert "another process" in capsys.readouterr().err
 

@@ -15,14 +15,14 @@ from artifact_design.experiments import EXPERIMENTS
 from patch3d.core.devices import core_count
 from patch3d.core.sharding import round_robin_order
 from patch3d.runner.main import main
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 ROOT = Path(__file__).parents[1]
 
 # Seven images, five poses and three photos: none divides among four devices.
 ALGORITHMS = """
 import sys, jax, numpy as np, patch3d, artifact_design as ad
-from patch3d.core.devices import spread
+from patch3d.core.sharding import map_on_devices
 
 key, folder, rng = jax.random.key(0), sys.argv[1], np.random.default_rng(0)
 model, images = patch3d.load_classifier(sys.argv[2]), rng.random((7, 48, 48, 3), np.float32)
@@ -32,7 +32,7 @@ patch = patch3d.optimize_patch(key, model, images, 1, steps=2, batch_size=7, res
 sweep = patch3d.sweep_poses(key, model, patch.patch, images[:3], 1, grid, side=4)
 toy = dict(architecture="small_cnn", steps=2, batch_size=7, attack_steps=1, learning_rate=1e-3)
 found = ad.optimize_colors(key, ad.load_standard(), color_images=1, color_attack_steps=1, **toy)
-used = jax.jit(lambda x: spread(lambda part: 0 * part + len(part), x))(np.zeros(7))
+used = jax.jit(lambda x: map_on_devices(lambda part: 0 * part + len(part), x))(np.zeros(7))
 np.savez(
     folder, used=used, robust=attacked.robust, adversarial=attacked.adversarial, patch=patch.patch,
     losses=patch.losses, sweep=sweep.predictions, colors=found.history,
@@ -110,7 +110,7 @@ def test_each_usable_core_is_a_device_unless_the_user_has_chosen(before, expecte
 
 @pytest.mark.parametrize("count", [1, 3, 4])
 def test_pending_images_are_dealt_evenly_and_come_first_on_each_device(monkeypatch, count):
-    monkeypatch.setattr("patch3d.core.devices.device_count", lambda: count)
+    monkeypatch.setattr("patch3d.core.sharding.device_count", lambda: count)
     wanted = np.isin(range(10), [5, 6, 7, 8, 9])
     rows = round_robin_order(wanted)
     assert sorted(rows[rows >= 0]) == list(range(10))
@@ -163,8 +163,8 @@ def test_tasks_of_an_array_do_each_job_once_and_take_over_from_one_that_dies(tmp
 
         run = Run(tmp_path, array=True)
         try:
-            with run.locked():
-                run.share({name: lambda name=name: job(name) for name in "abcd"})
+            with run.jobs.locked():
+                run.jobs.share({name: lambda name=name: job(name) for name in "abcd"})
         except KeyboardInterrupt:
             pass
 

@@ -1,60 +1,27 @@
-"""What an attack is: a per-image rule that picks the next point to ask the classifier about."""
+"""What an attack is: a per-image rule that picks the next point to ask the victim about."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float
 
+from artifact_design.threats.threat import Example, Threat
 from patch3d.core.sharding import map_on_devices
-from patch3d.victims.classifier import Classifier
-
-Image = Float[Array, "h w c"]
-
-
-class Example(NamedTuple):
-    """One image under attack, with its own key.
-
-    `target` is the class that a loss aims at, or the output that it moves away from;
-    `mask` is where stickers lie.
-    """
-
-    key: PRNGKeyArray
-    image: Image
-    label: Int[Array, ""]
-    target: Any = None
-    mask: Any = None
-
-
-def drawn(distribution: Callable[..., Array], example: Example, **limits: float) -> Image:
-    """Noise of the image's shape. Drawn flat, as a CPU cannot vectorise over three channels."""
-    return distribution(example.key, (example.image.size,), **limits).reshape(example.image.shape)
+from patch3d.victims.victim import Victim
 
 
 class Answer(NamedTuple):
-    """The classifier's output at the point asked about, and the attack's loss and its gradient."""
+    """The victim's outputs at the point asked about, and the attack's loss and its gradient."""
 
-    logits: Float[Array, " classes"]
+    outputs: Any
     loss: Float[Array, ""]
     gradient: Any
 
 
-Loss = Callable[[Float[Array, " classes"], Example], Float[Array, ""]]
+Loss = Callable[[Any, Example], Float[Array, ""]]
 """A function that the attacker maximises."""
-
-
-class Threat(Protocol):
-    """The set of images that the attacker may choose from."""
-
-    def random_point(self, example: Example) -> Image:
-        """A start inside the set."""
-
-    def direction(self, gradient: Image) -> Image:
-        """The unit step of steepest ascent."""
-
-    def project(self, point: Image, example: Example) -> Image:
-        """A nearby point of the set."""
 
 
 class Attack(Protocol):
@@ -80,12 +47,12 @@ class Attack(Protocol):
 
 
 def ask(
-    attack: Attack, classifier: Classifier, points: Array, examples: Example, key: Any = None
+    attack: Attack, victim: Victim, points: Array, examples: Example, key: Any = None
 ) -> Answer:
-    """One batched pass of the classifier; `key` is for a randomised one."""
+    """One batched pass of the victim; `key` is for a randomised one."""
 
     def total(points: Array) -> tuple[Array, Answer]:
-        logits = classifier.logits(points, key)
+        logits = victim.outputs(points, key)
         # A loss in half precision would round small changes, and small gradients, to nothing.
         logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
         losses = jax.vmap(attack.loss)(logits, examples)
@@ -103,12 +70,12 @@ def advance(attack: Attack, states: Any, examples: Example, answers: Answer) -> 
     return jax.vmap(attack.step)(states, examples, answers._replace(gradient=gradient))
 
 
-def iterate(attack: Attack, classifier: Classifier, examples: Example, queries: int) -> Any:
+def iterate(attack: Attack, victim: Victim, examples: Example, queries: int) -> Any:
     """The states after a fixed number of queries, with no early stop: for use in training."""
 
     def run(some: Example) -> Any:
         def step(_: Array, states: Any) -> Any:
-            return advance(attack, states, some, ask(attack, classifier, states.point, some))
+            return advance(attack, states, some, ask(attack, victim, states.point, some))
 
         return jax.lax.fori_loop(0, queries, step, jax.vmap(attack.start)(some))
 

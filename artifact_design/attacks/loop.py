@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from artifact_design.attacks.base import Answer, Attack, Example, advance, ask, select
+from artifact_design.attacks.base import Answer, Attack, advance, ask, select
 from artifact_design.attacks.losses import margin
+from artifact_design.threats.threat import Example
 from patch3d.core.sharding import map_on_devices
-from patch3d.victims.classifier import Classifier, top_class
+from patch3d.goals.goal import verdicts
+from patch3d.victims.classifier import Classifier
 
 _ROUND = {True: 8, False: 32}  # Queries between refills of the batch, with gradients and without.
 _SLACK = 1e-6  # Rounding that projection may leave.
@@ -63,9 +65,9 @@ def search(
         answers = averaged(points, examples, slots.queries)
         inside = jax.vmap(attack.threat.project)(points, examples)
         allowed = jnp.abs(inside - points).max((1, 2, 3)) <= _SLACK
-        wrong = slots.active & allowed & (top_class(answers.logits) != examples.label)
-        lead = jax.vmap(margin)(answers.logits, examples)
-        broken = wrong & ~(lead < _CLEAR * jnp.abs(answers.logits).max(-1))
+        wrong = slots.active & allowed & verdicts(examples.goal, answers.outputs)
+        lead = jax.vmap(margin)(answers.outputs, examples)
+        broken = wrong & ~(lead < _CLEAR * jnp.abs(answers.outputs).max(-1))
         broken &= stop_early & (not classifier.randomized)
         clearer = wrong & ~(lead < slots.lead)  # A NaN output is as wrong as any.
         found = found._replace(adversarial=select(clearer, inside, found.adversarial))

@@ -1,29 +1,26 @@
 """Losses of one image's logits, each of which the attacker maximises."""
 
+from typing import Any
+
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example
+from artifact_design.threats.threat import Example
 
 
-def _rivals(logits: Array, example: Example) -> Array:
-    return jnp.where(jnp.arange(len(logits)) == example.label, -jnp.inf, logits)
+def cross_entropy(outputs: Any, example: Example) -> Array:
+    """The goal's own `cross_entropy`."""
+    return example.goal.cross_entropy(outputs)
 
 
-def cross_entropy(logits: Array, example: Example) -> Array:
-    """As log(1 + sum of exp(rival - true)), which keeps its gradient when p(true) rounds to 1."""
-    return jax.nn.softplus(jax.nn.logsumexp(_rivals(logits, example)) - logits[example.label])
-
-
-def margin(logits: Array, example: Example) -> Array:
-    """The best wrong logit minus the true one: positive when misclassified."""
-    return _rivals(logits, example).max() - logits[example.label]
+def margin(outputs: Any, example: Example) -> Array:
+    """The goal's own `margin`: positive when it is met."""
+    return example.goal.margin(outputs)
 
 
 def targeted_margin(logits: Array, example: Example) -> Array:
-    """The target's logit minus the true one."""
-    return logits[example.target] - logits[example.label]
+    """The rival's logit minus the true one."""
+    return logits[example.rival] - logits[example.goal.truth]
 
 
 def dlr(logits: Array, example: Example) -> Array:

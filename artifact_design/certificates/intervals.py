@@ -7,7 +7,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from artifact_design.threats.budgets import DigitalBudget
+from artifact_design.threats.budgets import (
+    digital_threat,
+)
 from patch3d.core.batching import default_batch_size, even_batch_size, index_blocks, prefetched
 from patch3d.core.checks import as_float, check_labels
 from patch3d.core.errors import InputError
@@ -38,7 +40,7 @@ def certify(
     """
     model, photos = built_in(classifier, "certifying"), check_photos(images)
     truth = check_labels(labels, len(photos), classifier.num_classes)
-    DigitalBudget("linf", epsilon)
+    digital_threat("linf", epsilon)
     _check_channels(classifier, photos)
     if jax.default_backend() == "tpu":  # It only imitates float32 products, so the host computes.
         model = jax.device_put(jax.device_get(model), jax.local_devices(backend="cpu")[0])
@@ -87,7 +89,7 @@ def export_properties(
     """
     folder, photos = Path(folder).expanduser(), check_photos(images)
     truth = check_labels(labels, len(photos), classifier.num_classes)
-    DigitalBudget("linf", epsilon)
+    digital_threat("linf", epsilon)
     check_property_size(len(photos), photos.shape[1:3])
     _check_channels(classifier, photos)
     if photos.shape[1:3] != (size := classifier.preprocessing.size):

@@ -109,7 +109,7 @@ def curve_stages(
     """The attacks at each budget in turn, named by it: an image that falls stays fallen."""
     if len(config.threats(palette is not None)) > 1 or "rp2" in config.names:
         raise InputError(
-            f"attacks is {config.attacks!r}; a curve needs attacks of one threat, "
+            f"attacks is {','.join(config.attacks)!r}; a curve needs attacks of one threat, "
             "with epsilon or area as their budget"
         )
     if not len(budgets) or (np.diff(budgets) <= 0).any():

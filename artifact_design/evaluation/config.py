@@ -16,7 +16,7 @@ from artifact_design.attacks.digital.fab import FAB
 from artifact_design.attacks.digital.pgd import PGD
 from artifact_design.attacks.digital.square import Square
 from artifact_design.attacks.physical.placement import Placement
-from artifact_design.attacks.physical.rp2 import RP2, Stickers
+from artifact_design.attacks.physical.rp2 import RP2
 from artifact_design.attacks.physical.universal import universal_patch
 from artifact_design.evaluation.stages import (
     INK_STICKERS,
@@ -26,10 +26,18 @@ from artifact_design.evaluation.stages import (
     Searching,
     Stage,
 )
-from artifact_design.threats.budgets import DigitalBudget, PhysicalBudget
+from artifact_design.threats.budgets import (
+    area_setting,
+    default_epsilon,
+    digital_threat,
+    epsilon_setting,
+    norm_setting,
+)
+from artifact_design.threats.norms import Norm
+from artifact_design.threats.stickers import MaskedStickers, Stickers
 from patch3d.core.color import luma
 from patch3d.core.errors import InputError
-from patch3d.core.settings import option
+from patch3d.core.settings import Names, Settings, option
 from patch3d.victims.classifier import Classifier
 
 DIGITAL = ("pgd", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t", "square")
@@ -51,10 +59,13 @@ def published_steps(name: str) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class AttackConfig(DigitalBudget, PhysicalBudget):
+class AttackConfig(Settings):
     """Which attacks to run. The defaults are the published budgets."""
 
-    attacks: str = option("autoattack", f"Attacks, separated by commas: {_NAMES}.")
+    area: float = area_setting()
+    norm: str = norm_setting()
+    epsilon: float = epsilon_setting()
+    attacks: Names = option(("autoattack",), f"Attacks, separated by commas: {_NAMES}.")
     iterations: int | None = option(
         None, "Steps of each gradient attack. Left out: 100, ROA 30, universal 500.", 1, 10**5
     )
@@ -76,15 +87,22 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
     )
 
     def __post_init__(self) -> None:
+        default_epsilon(self)
         super().__post_init__()
+        digital_threat(self.norm, self.epsilon)
         for name in self.names:
             if name not in DIGITAL and not re.fullmatch(_PHYSICAL, name):
                 raise InputError(f"there is no attack {name!r}; choose among {_NAMES}")
 
     @property
+    def ball(self) -> Norm:
+        """The digital threat."""
+        return digital_threat(self.norm, self.epsilon)
+
+    @property
     def given(self) -> list[str]:
         """The attacks and ensembles as named."""
-        return [name.strip().lower().replace("-", "_") for name in self.attacks.split(",")]
+        return [name.lower().replace("-", "_") for name in self.attacks]
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -142,7 +160,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
         inked = inked if self.sticker_colors == "any" else "black and white stickers"
         area = f"on about {100 * self.area:g}% of the image"
         limits = {
-            NORM_BALL: self.digital_threat,
+            NORM_BALL: self.ball.in_words,
             STICKERS: f"stickers {area}",
             INK_STICKERS: f"{inked} {area}",
             MASKED_STICKERS: f"{inked} under the given mask",
@@ -211,13 +229,15 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
         steps = self.iterations or published_steps(name)
         if name.startswith("roa"):
             candidates = 5 if name == "roa_gradient" else None
-            placement = Placement.covering(self.area, shape, 1, candidates)
-            return Searching(name, threat, PGD(Stickers(), steps, 0.01), 500, stickers=placement)
+            placement = Placement.for_images(Stickers.covering(self.area, shape), shape, candidates)
+            return Searching(
+                name, threat, PGD(placement.threat, steps, 0.01), 500, stickers=placement
+            )
         inks = _inks(palette if self.sticker_colors == "any" else _BLACK_AND_WHITE, channels)
-        attack = RP2(PGD(Stickers(start_grey=name != "rp2"), steps, 0.1), inks, self.printability)
         if name != "rp2":
             count = int(name.removeprefix("rp2_"))
-            placement = Placement.covering(self.area, shape, count)
+            placement = Placement.for_images(Stickers.covering(self.area, shape, count), shape)
+            attack = RP2(PGD(placement.threat, steps, 0.1), inks, self.printability)
             return Searching(name, threat, attack, 500 * count, stickers=placement)
         mask = np.asarray(mask)
         if mask.shape != shape or not np.isin(mask, (0, 1)).all() or not mask.any():
@@ -225,6 +245,7 @@ class AttackConfig(DigitalBudget, PhysicalBudget):
                 f"got a mask of shape {mask.shape}; give booleans of shape {shape}, "
                 "true under the stickers"
             )
+        attack = RP2(PGD(MaskedStickers(), steps, 0.1), inks, self.printability)
         return Searching(name, threat, attack, 300, stickers=mask.astype(bool))
 
 

@@ -14,7 +14,7 @@ from patch3d.victims.classifier import Classifier
 _MASKING = 0.002  # AutoAttack's limit on the share of images that only Square breaks.
 _SUM_ERROR = 0.25  # Softmax outputs in 8 bits can sum to so much more or less than 1.
 _FEWEST_SCORES = 16  # Fewer logits than this may all lie in [0, 1] by chance.
-_logits = jax.jit(lambda model, images: model.logits(images))
+_logits = jax.jit(lambda model, images: model.outputs(images))
 
 
 def model_caveats(
@@ -28,9 +28,11 @@ def model_caveats(
 
     def again(batch: np.ndarray) -> np.ndarray:
         """Tracing anew exposes random numbers that the model draws in Python."""
-        one, other = (jax.make_jaxpr(lambda m, x: m.logits(x))(classifier, batch) for _ in range(2))
+        one, other = (
+            jax.make_jaxpr(lambda m, x: m.outputs(x))(classifier, batch) for _ in range(2)
+        )
         same = str(one) == str(other) and all(map(jnp.array_equal, one.consts, other.consts))
-        return run(batch) if same else run(batch, jax.jit(lambda m, x: m.logits(x)))
+        return run(batch) if same else run(batch, jax.jit(lambda m, x: m.outputs(x)))
 
     def differ(a: np.ndarray, b: np.ndarray) -> bool:
         gaps, lengths = (np.linalg.norm(x, axis=1) for x in (a - b, a))

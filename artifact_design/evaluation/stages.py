@@ -7,9 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from artifact_design.attacks.base import Attack, Example
+from artifact_design.attacks.base import Attack
 from artifact_design.attacks.loop import search
 from artifact_design.attacks.physical.placement import Placement
+from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size
 from patch3d.core.sharding import device_count, round_robin_order
 from patch3d.victims.classifier import Classifier
@@ -83,7 +84,7 @@ class Searching:
         targets = np.argsort(-logits, axis=1, kind="stable")[:, self.rank - 1].astype(np.int32)
         batch_size = _batch_size(pending.sum() / device_count(), examples.image.shape[1:3])
         rows = round_robin_order(pending)
-        examples = _rows(examples._replace(target=targets), rows)
+        examples = _rows(examples._replace(rival=targets), rows)
         pending, back = pending[rows] & (rows >= 0), np.argsort(rows)[-len(pending) :]
         masks = self._masks(classifier, examples, pending)
         examples = examples._replace(mask=masks)

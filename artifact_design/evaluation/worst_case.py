@@ -12,18 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from artifact_design.attacks.base import Example
 from artifact_design.evaluation import reliability
 from artifact_design.evaluation.caveats import Caveat, accuracy_caveats
 from artifact_design.evaluation.stages import Attempt, Searching, Stage
+from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size, even_batch_size, index_blocks
 from patch3d.core.checks import as_float, check_labels
 from patch3d.core.errors import InputError
 from patch3d.core.hooks import Memo, Progress, no_memo, no_progress
 from patch3d.core.sharding import device_count
 from patch3d.data.photos import check_photos
+from patch3d.goals.goal import verdicts
+from patch3d.goals.misclassify import Misclassify
 from patch3d.reporting import plots
 from patch3d.victims.classifier import Classifier, top_class
+from patch3d.victims.victim import precise_outputs
 
 MAX_BYTES = 8 * 2**30
 _BLOCK = 16  # Batches whose attack states are on the device together.
@@ -74,16 +77,6 @@ class AttackResult:
         return plots.gallery([list(self.adversarial[shown])], [titles], heading=heading)
 
 
-def plain_logits(classifier: Classifier, images: ArrayLike) -> np.ndarray:
-    """Logits at full float32 precision, which accelerators do not use by default."""
-    with jax.default_matmul_precision("float32"):
-        return np.asarray(classifier(images))
-
-
-def predict(classifier: Classifier, images: ArrayLike) -> np.ndarray:
-    return np.array(top_class(jnp.asarray(plain_logits(classifier, images))))
-
-
 def _in_memory(shape: tuple[int, ...]) -> np.ndarray:
     if 4 * np.prod(shape) > MAX_BYTES:
         raise InputError(
@@ -118,10 +111,10 @@ def run_stages(
     for rows in index_blocks(len(clean), _block_size(clean.shape, memo)):
         real = np.unique(rows)  # The other rows only fill the last block.
         block = np.array(as_float(clean[rows]), np.float32)
-        logits = plain_logits(classifier, block)
+        logits = precise_outputs(classifier, block)
         worst = block[: len(real)].copy()
         tally.begin(real, np.asarray(top_class(jnp.asarray(logits)))[: len(real)])
-        examples = Example(key, jnp.asarray(block), jnp.asarray(truth[rows]))
+        examples = Example(key, jnp.asarray(block), Misclassify(jnp.asarray(truth[rows])))
         repeats: Counter[str] = Counter()
         for index, stage in enumerate(stages):
             repeats[stage.name] += 1
@@ -219,9 +212,9 @@ def _confirmed(
 
     def judged(attempt: Attempt) -> Attempt:
         moved = (attempt["adversarial"] != np.asarray(examples.image)).any((1, 2, 3)) & pending
-        outputs = plain_logits(classifier, attempt["adversarial"]) if moved.any() else logits
+        outputs = precise_outputs(classifier, attempt["adversarial"]) if moved.any() else logits
         predictions = np.array(top_class(jnp.asarray(outputs)))
-        won = predictions != np.asarray(examples.label)
+        won = np.array(verdicts(examples.goal, jnp.asarray(outputs)))
         return attempt | {"moved": moved, "predictions": predictions, "won": won}
 
     attempt = judged(stage.run(classifier, examples, pending, logits))

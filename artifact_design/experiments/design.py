@@ -40,7 +40,7 @@ from patch3d.data.files import write_bytes, write_json
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.reporting.report import Figure, Findings
 from patch3d.runner.dry_run import Work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 _POOL = "pictogram_search.png"
 _SEARCHES = {"optimized", "static"}
@@ -127,7 +127,7 @@ class DesignExperiment(SearchExperiment):
             for architecture, arm in itertools.product(s.architectures, s.arm_names)
             for count in ([0] if arm.endswith("original") else counts)
         ]
-        if s.pictograms and not run.finished:
+        if s.pictograms and not run.directory.finished:
             pool = load_pool(self.standard, s.pictograms)
             self.pool = {label: pool[label] for label in pool if label in self.classes}
             self.inputs["pictograms_sha256"] = digest(
@@ -188,25 +188,25 @@ class DesignExperiment(SearchExperiment):
             standard = apply_rounds(self.standard, self.pool, taken) if taken else self.standard
             own = dataclasses.replace(config, training=self._training(cell, config.training))
             self._train(cell, index, standard, chosen, own)
-            self.run.discard(cell.folder(index))
+            self.run.checkpoints.discard(cell.folder(index))
 
         for later in (False, True):
             cells = [cell for cell in self.cells if (cell.arm in _AFTER_SEARCH) == later]
             runs = itertools.product(cells, range(s.seeds))
-            self.run.share({cell.folder(i): partial(train, cell, i) for cell, i in runs})
+            self.run.jobs.share({cell.folder(i): partial(train, cell, i) for cell, i in runs})
         history = {"order": order, "rounds": [turn._asdict() for turn in rounds]}
         write_json(self.run.folder / "training.json", history)
 
     def _search_pictograms(self, training: TrainConfig) -> list[Round]:
         def fit(name: str, *job: Any) -> Any:
-            state = self.run.train(name, *job)
-            self.run.discard(name)
+            state = self.run.checkpoints.train(name, *job)
+            self.run.checkpoints.discard(name)
             return state
 
-        config, memo = self.settings.pictogram_search, self.run.memo("search")
+        config, memo = self.settings.pictogram_search, self.run.cache.memo("search")
         order_key, train_key = jax.random.split(key_for(self.settings.seed, DESIGNING))
         judge = judge_by_training(
-            train_key, self.scenes, config, training, fit, memo, self.run.prepare
+            train_key, self.scenes, config, training, fit, memo, self.run.jobs.fill_cache
         )
         _, rounds = greedy_search(order_key, self.standard, self.pool, config, judge)
         png = standards_report.pictogram_search(self.standard, self.pool, rounds)
@@ -247,7 +247,7 @@ class DesignExperiment(SearchExperiment):
         }
         sections["The signs, each at its best seed"] = standards_report.signs("signs", best)
         sections |= design_report.sections(scored, s.assessment.attack)
-        search = self.run.history()
+        search = self.run.directory.history()
         if search["rounds"]:
             png = (self.run.folder / _POOL).read_bytes()
             figure = Figure("pictograms", standards_report.POOL_CAPTION, png)

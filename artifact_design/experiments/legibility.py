@@ -13,7 +13,7 @@ from patch3d.core.settings import Numbers, setting
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, Table
 from patch3d.runner.dry_run import Work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +47,7 @@ class LegibilityExperiment(SearchExperiment):
             for name in ["original", *self.floors]
         }
         highest = self.config.limits.updated({"min_contrast": max(settings.floors)})
-        if not run.finished:
+        if not run.directory.finished:
             Constraints.create(self.standard, highest, self.classes)
 
     def training_work(self) -> list[Work]:
@@ -72,7 +72,7 @@ class LegibilityExperiment(SearchExperiment):
                 if name in self.floors:
                     own = config.updated({"min_contrast": self.floors[name]})
                     jobs[folder] = partial(self.search_colors, *model, own, self.classes, True)
-        self.run.share(jobs)
+        self.run.jobs.share(jobs)
 
     def evaluate(self, folder: Path) -> Findings:
         s, (scored, found) = self.settings, self.over_seeds(self.assess, self.folders)

@@ -15,7 +15,7 @@ from artifact_design.signs.standard_file import color_name
 from artifact_design.synthesis.synthesizer import Synthesizer, render_split
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, Table
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 _SAMPLES, _CLASSES = 10, 50
 

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from artifact_design.defenses.training import DEFENSES
-from artifact_design.evaluation.worst_case import predict
 from artifact_design.experiments.shared.model_store import (
     HeldOut,
     StandardExperiment,
@@ -26,7 +25,8 @@ from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, Table
 from patch3d.runner.dry_run import Work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
+from patch3d.victims.victim import predict
 
 _PAPER = {
     "gtsrb": (None, 97.18),
@@ -73,7 +73,7 @@ class RealismExperiment(StandardExperiment):
             raise InputError("--gtsrb is missing; give the folder that holds GTSRB")
         super().__init__(settings, run)
         self.real, self.source = load_gtsrb(settings.gtsrb, self.standard), None
-        if "gtsrb" in self.rows and not run.finished:
+        if "gtsrb" in self.rows and not run.directory.finished:
             self.source = PhotoSource.create(
                 load_gtsrb(settings.gtsrb, self.standard, split="train")
             )
@@ -93,7 +93,7 @@ class RealismExperiment(StandardExperiment):
             source = self.source if row == "gtsrb" else None
             self.train_model(f"models/{row}", s.seed, self.standard, s.training(row), source=source)
 
-        self.run.share({row: partial(train, row) for row in self.rows})
+        self.run.jobs.share({row: partial(train, row) for row in self.rows})
 
     def evaluate(self, folder: Path) -> Findings:
         test, real = HeldOut(self.run.folder / "original", self.settings.seed), self.real

@@ -21,12 +21,13 @@ from patch3d.models.networks.network import built_in
 from patch3d.models.settings import ModelSettings
 from patch3d.reporting.report import Findings
 from patch3d.runner.dry_run import Work
-from patch3d.runner.experiment import Experiment, ExperimentSettings
-from patch3d.runner.runs import Run
+from patch3d.runner.experiment import Experiment, seed_setting
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
-class RobustnessSettings(ModelSettings, ExperimentSettings):
+class RobustnessSettings(ModelSettings):
+    seed: int = seed_setting()
     images: str | None = setting(
         None,
         "Photos in class folders, or a CSV of files and labels. A sign model needs none.",
@@ -43,6 +44,7 @@ class RobustnessExperiment(Experiment):
     name = "robustness"
     defaults = RobustnessSettings()
     trains = False
+    implied_by = ("model", "images")
 
     def __init__(self, settings: RobustnessSettings, run: Run) -> None:
         self.settings = settings

@@ -9,7 +9,6 @@ import numpy as np
 
 from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_attack
 from artifact_design.evaluation.caveats import Caveat
-from artifact_design.evaluation.worst_case import predict
 from artifact_design.experiments.reports import assessment_report as report
 from artifact_design.experiments.reports import drive_report, standards_report
 from artifact_design.experiments.reports.headline import flagged, setbacks, warnings_of
@@ -27,7 +26,8 @@ from patch3d.core.statistics import format_rate, rate
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, Table
 from patch3d.runner.dry_run import Work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
+from patch3d.victims.victim import predict
 
 ARMS = ("original", "optimized")
 
@@ -66,7 +66,7 @@ class SignsExperiment(SearchExperiment):
 
     def train(self) -> None:
         given, config = (self.settings.seed, self.standard), self.config
-        self.run.share(
+        self.run.jobs.share(
             {
                 "original": partial(self.train_model, "original", *given, config.training),
                 "optimized": partial(self.search_colors, "optimized", *given, config, self.classes),

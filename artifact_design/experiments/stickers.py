@@ -11,12 +11,12 @@ from artifact_design.experiments.shared.model_store import AttackedSettings, Sta
 from artifact_design.training.trainer import TrainConfig
 from patch3d.reporting.report import Findings
 from patch3d.runner.dry_run import Work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
 class StickersSettings(AttackedSettings):
-    assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks="rp2_4"))
+    assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks=("rp2_4",)))
     training: TrainConfig = TrainConfig(defense=DOADefense())
 
     def unused(self) -> dict[str, str]:

@@ -19,12 +19,14 @@ from patch3d.core.errors import InputError
 from patch3d.core.statistics import Rate, format_rate
 from patch3d.reporting.report import Findings, Table
 from patch3d.runner.dry_run import Work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
 class ThreatsSettings(SearchSettings):
-    assessment: AssessmentSettings = AssessmentSettings(AttackConfig(attacks="autoattack,rp2_4"))
+    assessment: AssessmentSettings = AssessmentSettings(
+        AttackConfig(attacks=("autoattack", "rp2_4"))
+    )
     search: ColorConfig = ColorConfig(training=TrainConfig(defense=JointDefense()))
 
     def __post_init__(self) -> None:
@@ -43,7 +45,7 @@ class ThreatsSettings(SearchSettings):
     @property
     def attacks(self) -> dict[str, str]:
         config = self.assessment.attack
-        digital = {n: AttackConfig(attacks=n).names[0] in DIGITAL for n in config.given}
+        digital = {n: AttackConfig(attacks=(n,)).names[0] in DIGITAL for n in config.attacks}
         return {
             "digital": ",".join(name for name in digital if digital[name]),
             "physical": ",".join(name for name in digital if not digital[name]),
@@ -89,7 +91,7 @@ class ThreatsExperiment(SearchExperiment):
     def train(self) -> None:
         self.save_standard("original", self.standard)
         given = (self.settings.seed, self.standard)
-        self.run.share(
+        self.run.jobs.share(
             {
                 a: partial(self.search_colors, a, *given, c, self.classes)
                 for a, c in self.arms.items()

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from artifact_design.search.color_limits import ColorLimits
 from artifact_design.training.trainer import TrainConfig
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Settings, setting
+from patch3d.core.settings import Names, Settings, setting
 
 LAST_WEIGHTS = "a colour search always keeps its last weights"
 
@@ -35,10 +35,10 @@ class ColorConfig(Settings):
     )
     color_images: int = setting(12, "Images of each updated class to attack.", 1, 2**16)
     color_attack_steps: int = setting(3, "The attack's steps in each iteration.", 1, 10**4)
-    optimized_classes: str | None = setting(
+    optimized_classes: Names | None = setting(
         None, "The classes to change, separated by commas. Left out, all."
     )
-    free_regions: str | None = setting(
+    free_regions: Names | None = setting(
         None, "The regions to recolour, as in symbol,ground. Left out, the standard says which."
     )
     limits: ColorLimits = ColorLimits()

@@ -10,17 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from artifact_design.attacks.base import Example
 from artifact_design.defenses.training.base import Defense, victim
 from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
 from artifact_design.search.color_limits import ColorLimits, Constraints
 from artifact_design.signs.standard import Standard
 from artifact_design.synthesis.scenes import Scenes
 from artifact_design.synthesis.synthesizer import Recipe, Synthesizer
+from artifact_design.threats.threat import Example
 from artifact_design.training.trainer import Trainer, TrainState
 from patch3d.core.batching import default_batch_size, sum_over_batches
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
+from patch3d.goals import Misclassify
 from patch3d.victims.classifier import Classifier
 
 
@@ -185,7 +186,8 @@ def color_gradient(
         images, pullback = jax.vjp(
             lambda colors: synthesizer.with_colors(colors).render(recipes), synthesizer.colors
         )
-        slopes = defense.slopes(classifier, Example(keys, images, recipes.label), steps)
+        examples = Example(keys, images, Misclassify(recipes.label))
+        slopes = defense.slopes(classifier, examples, steps)
         return pullback(slopes * real[:, None, None, None])[0]
 
     drawn = synthesizer.draw(recipe_key, labels), jax.random.split(attack_key, len(labels))

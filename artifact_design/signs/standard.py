@@ -132,11 +132,12 @@ class Standard:
     def sha256(self) -> str:
         return digest([*(sign.painted() for sign in self.signs), np.array(self.free)])
 
-    def classes(self, names: str | None) -> list[int]:
-        """The indices of classes given with commas between them; of all, for None."""
+    def classes(self, names: str | Sequence[str] | None) -> list[int]:
+        """The indices of classes given in a list or with commas between them; of all, for None."""
         if names is None:
             return list(range(len(self.signs)))
-        return list(dict.fromkeys(find_class(self.class_names, word) for word in names.split(",")))
+        words = names.split(",") if isinstance(names, str) else names
+        return list(dict.fromkeys(find_class(self.class_names, word) for word in words))
 
     def with_free(self, names: str | Collection[str] | None) -> "Standard":
         """With just these regions free, as in `symbol,ground`; unchanged, for None."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, Image, drawn
+from artifact_design.threats.threat import Example, Image, draw_noise
 from patch3d.core.pytree import pytree
 
 
@@ -14,6 +14,10 @@ class Linf:
 
     epsilon: float | Array
 
+    @property
+    def in_words(self) -> str:
+        return f"Linf {255 * self.epsilon:.6g}/255"
+
     def size(self, delta: Image) -> Array:
         return jnp.abs(delta).max()
 
@@ -21,7 +25,7 @@ class Linf:
         return jnp.sign(gradient)
 
     def random_point(self, example: Example) -> Image:
-        noise = drawn(jax.random.uniform, example, minval=-1)
+        noise = draw_noise(jax.random.uniform, example, minval=-1)
         return self.project(example.image + self.epsilon * noise / self.size(noise), example)
 
     def project(self, point: Image, example: Example) -> Image:
@@ -34,6 +38,10 @@ class L2:
 
     epsilon: float | Array
 
+    @property
+    def in_words(self) -> str:
+        return f"L2 {self.epsilon:g}"
+
     def size(self, delta: Image) -> Array:
         return jnp.linalg.norm(delta)
 
@@ -43,7 +51,7 @@ class L2:
         return scaled / jnp.maximum(self.size(scaled), 1e-12)
 
     def random_point(self, example: Example) -> Image:
-        noise = drawn(jax.random.normal, example)
+        noise = draw_noise(jax.random.normal, example)
         return self.project(example.image + self.epsilon * self.direction(noise), example)
 
     def project(self, point: Image, example: Example) -> Image:

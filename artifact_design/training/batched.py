@@ -16,7 +16,7 @@ _MOST_TOGETHER = 25  # On an accelerator, which one small model cannot fill.
 _MEMORY_SHARE = 0.6  # The rest is for fragmentation, convolutions' workspace and other arrays.
 
 Fit = Callable[[str, Any, Callable[[Any, int], Any], int], Any]
-"""Takes a name, a state, a way to advance it and the steps; `Run.train` is one that checkpoints.
+"""Takes a name, a state, a way to advance it and the steps, as `Checkpoints.train` does.
 
 Advancing a state may use it up.
 """

@@ -10,24 +10,27 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from artifact_design.attacks.base import Example, select
+from artifact_design.attacks.base import select
 from artifact_design.defenses.training import DEFENSES
 from artifact_design.defenses.training.base import Batch, Defense
 from artifact_design.defenses.training.pgd import PGDDefense
 from artifact_design.signs.standard import Standard
 from artifact_design.synthesis.scenes import Scenes
 from artifact_design.synthesis.synthesizer import Synthesizer
+from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
 from patch3d.core.settings import Settings, setting, variant
 from patch3d.core.sharding import replicate
+from patch3d.goals.goal import verdicts
+from patch3d.goals.misclassify import Misclassify
 from patch3d.models.description import Inputs
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec, Network
 from patch3d.models.networks.trainable import initialize
-from patch3d.victims.classifier import Classifier, top_class
+from patch3d.victims.classifier import Classifier
 from patch3d.victims.preprocessing import Preprocessing
 
 _MAX_STEPS = 10**7
@@ -213,10 +216,10 @@ class Trainer:
 
         def correct(some: Example) -> Array:
             attacked = config.defense.attacked(classifier, some, config.validation_steps)
-            clean, moved = (top_class(classifier.logits(x)) for x in (some.image, attacked))
-            return (clean == some.label) & (moved == some.label)
+            wrong_when_clean = verdicts(some.goal, classifier.outputs(some.image))
+            return ~wrong_when_clean & ~verdicts(some.goal, classifier.outputs(attacked))
 
-        examples = Example(jax.random.split(attack_key, len(labels)), images, labels)
+        examples = Example(jax.random.split(attack_key, len(labels)), images, Misclassify(labels))
         return map_batches(correct, examples, default_batch_size(images.shape[1:3])), labels
 
 

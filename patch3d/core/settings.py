@@ -15,6 +15,9 @@ from patch3d.core.names import hint
 
 Range = tuple[float, float]
 Numbers = tuple[float, ...]
+Names = tuple[str, ...]
+"""A list of words. It may be given as text with commas between them."""
+
 CODE = "python:"  # Begins a value that names code to run.
 
 
@@ -29,6 +32,8 @@ class Rule:
         evaluation: It can be changed when a finished run is evaluated again.
         path: It may name a file, which a run then records by its absolute path.
         describes: The setting that it is about. When that one changes, a saved value lapses.
+        own_name: Its flag, if that is not its field's name. Unless that flag is given, it
+            follows the flag that has its field's name, as `--train_epsilon` follows `--epsilon`.
     """
 
     help: str
@@ -38,6 +43,12 @@ class Rule:
     evaluation: bool = False
     path: bool = False
     describes: str | None = None
+    own_name: str | None = None
+
+    @property
+    def meaning(self) -> str:
+        """The help, with any choices."""
+        return f"{self.help} One of {', '.join(self.choices)}." if self.choices else self.help
 
 
 def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
@@ -57,18 +68,25 @@ def variant(default: "Settings", help: str, kinds: Mapping[str, type["Settings"]
 
 
 class Declared(typing.NamedTuple):
-    name: str
-    kind: Any  # int, float, str, Range or Numbers
+    """One setting of a group, with its present value."""
+
+    field: str
+    kind: Any  # int, float, str, Range, Numbers or Names
     optional: bool
     rule: Rule
     value: Any
+
+    @property
+    def name(self) -> str:
+        """Its name as a flag, and in a run's record."""
+        return self.rule.own_name or self.field
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Fields are `setting`s, or further `Settings` whose names join the same flat namespace.
 
-    Groups that declare the same name share one value.
+    Each name is declared by one group, which owns its value.
 
     Attributes:
         training_only: The group says how a model is trained, so a later evaluation neither
@@ -79,7 +97,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for declared in self._own():
-            object.__setattr__(self, declared.name, _checked(declared))
+            object.__setattr__(self, declared.field, _checked(declared))
 
     def _own(self) -> Iterator[Declared]:
         hints = typing.get_type_hints(type(self))
@@ -119,13 +137,24 @@ class Settings:
             name = names.get(kind, kind.__name__)
             found[field.name] = Declared(field.name, str, False, field.metadata["choice"], name)
         for group in self._groups().values():
-            # Where an evaluation has changed a value that training shares, its own is the one.
-            evaluated = {name: found[name] for name in group.training_values() if name in found}
-            found |= group.declared() | evaluated
+            found |= group.declared()
         return found
 
+    def accepted(self) -> dict[str, Declared]:
+        """Every name that `updated` takes: those that are declared, and those that are followed."""
+        declared = self.declared()
+        return {each.field: each for each in declared.values()} | declared
+
     def values(self) -> dict[str, Any]:
+        """Every setting's value by name, nested ones included."""
         return {name: declared.value for name, declared in self.declared().items()}
+
+    def recorded(self) -> dict[str, Any]:
+        """`values` as a run stores them, which is with lists of words as they are typed."""
+        return {
+            name: ",".join(each.value) if each.kind == Names and each.value else each.value
+            for name, each in self.declared().items()
+        }
 
     def updated(self, values: Mapping[str, Any], training: bool = True) -> Self:
         """A copy with `values` set, wherever they are nested.
@@ -133,17 +162,33 @@ class Settings:
         If `training` is false, the groups that are `training_only` stay as they are.
         """
         self = self.chosen(values)
-        unknown = values.keys() - self.declared().keys()
-        if unknown:
-            raise InputError(
-                f"unknown setting {min(unknown)!r}; {hint(min(unknown), self.declared())}"
-            )
-        changes = {d.name: values[d.name] for d in self._own() if d.name in values}
+        accepted = self.accepted()
+        if unknown := values.keys() - accepted.keys():
+            raise InputError(f"unknown setting {min(unknown)!r}; {hint(min(unknown), accepted)}")
+        changes = self._own_changes(values)
         for name, group in self._groups().items():
             if training or not group.training_only:
-                nested = {key: values[key] for key in group.declared() if key in values}
+                nested = {key: values[key] for key in group.accepted() if key in values}
                 changes[name] = group.updated(nested, training)
         return dataclasses.replace(self, **changes)
+
+    def _own_changes(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The new values of this group's own fields."""
+        own = list(self._own())
+        followed = {each.field: values[each.field] for each in own if each.field in values}
+        named = {each.field: values[each.name] for each in own if each.name in values}
+        changes = followed | named
+        for each in own:
+            subject = each.rule.describes
+            if subject not in changes or each.field in named:
+                continue
+            # Its value was meant for the subject as it was, or as the followed flags give it.
+            old_subject = getattr(self, subject)
+            if changes[subject] != followed.get(subject, old_subject):
+                changes.pop(each.field, None)
+            if changes[subject] != old_subject:
+                changes.setdefault(each.field, None)
+        return changes
 
     def with_keywords(
         self,
@@ -174,13 +219,6 @@ class Settings:
             implied |= group.implied_by_format_1(stored)
         return implied
 
-    def training_values(self) -> dict[str, Any]:
-        """The values of the groups that are `training_only`."""
-        if self.training_only:
-            return self.values()
-        groups = self._groups().values()
-        return {name: value for group in groups for name, value in group.training_values().items()}
-
     def unused(self) -> dict[str, str]:
         """The settings, of this group or a nested one, that its other values leave without effect.
 
@@ -195,10 +233,15 @@ class Settings:
         """
         reasons: dict[str, str] = {}
         used = {declared.name for declared in self._own()}
+        values = self.values()
         for group in self._groups().values():
             if training or not group.training_only:
                 nested = group.ignored(training)
-                used |= group.declared().keys() - nested.keys()
+                for name, declared in group.declared().items():
+                    if name not in nested:
+                        used.add(name)
+                        if values.get(declared.field) == declared.value:  # It may have followed.
+                            used.add(declared.field)
             else:
                 nested = dict.fromkeys(group.declared(), "the model is trained already")
             reasons = nested | reasons
@@ -226,6 +269,8 @@ def _checked(declared: Declared) -> Any:
         return value
     if kind in (int, float):
         return _number(name, value, kind, rule)
+    if kind == Names:
+        return _names(name, value)
     if kind == Numbers:
         return tuple(_number(name, item, float, rule) for item in np.atleast_1d(value))
     ends = (value, value) if isinstance(value, numbers.Real) else tuple(value)
@@ -238,6 +283,15 @@ def _checked(declared: Declared) -> Any:
             f"give the smaller end first, as in {high:g},{low:g}"
         )
     return low, high
+
+
+def _names(name: str, value: Any) -> Names:
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
+    words = value if is_list else str(value).split(",")
+    names = tuple(str(word).strip() for word in words if str(word).strip())
+    if value is None or not names:
+        raise InputError(f"{name} is {value!r}; give one or more names, separated by commas")
+    return names
 
 
 def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:

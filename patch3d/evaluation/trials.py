@@ -180,7 +180,7 @@ def _run(
 ) -> tuple[Array, Array]:
     """`Outcomes`, with the images first, for poses (n, poses) that fit `windows[kinds[i, j]]`."""
     backdrops = trial_backdrops(key, rig, images, numbers)
-    logits_at = classifier.around(backdrops.seen)
+    logits_at = classifier.windowed(backdrops.seen)
     full = (len(patches), *kinds.shape)
     index = jnp.arange(math.prod(full)).reshape(full)
 

@@ -21,7 +21,7 @@ from patch3d.optimization.trainer import PatchTrainer
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings
 from patch3d.runner.dry_run import Work, forward_work
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +52,7 @@ class PatchExperiment(PhotoExperiment):
     def __init__(self, settings: PatchSettings, run: Run) -> None:
         self.settings = settings
         super().__init__(settings, run)
-        if not run.finished:
+        if not run.directory.finished:
             objective = self.trainer.objective
             others = map(model_record, settings.other_model_names, objective.classifiers[1:])
             records = np.array([text for record in others for text in record.values()], str)
@@ -67,7 +67,7 @@ class PatchExperiment(PhotoExperiment):
         s, models = self.settings, [self.classifier]
         s.scoring.trials(test_photos)
         self.classifier.class_index(s.scoring.target)
-        if self.run.finished:
+        if self.run.directory.finished:
             return
         for name in s.other_model_names:
             models.append(load_classifier(name, assume=s.description.assume))
@@ -101,6 +101,6 @@ class PatchExperiment(PhotoExperiment):
 
     def evaluate(self, folder: Path) -> Findings:
         found = score(self, self.settings.scoring, self.run.folder / "patch.png", folder)
-        png = plots.loss_curves({"patch": self.run.history()["losses"]})
+        png = plots.loss_curves({"patch": self.run.directory.history()["losses"]})
         training = {"Training": [Figure("loss", "The mean of -log p(target).", png)]}
         return dataclasses.replace(found, sections={**found.sections, **training})

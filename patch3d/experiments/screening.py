@@ -28,7 +28,7 @@ from patch3d.reporting import plots
 from patch3d.reporting.report import Block, Figure, Findings, Table
 from patch3d.runner.dry_run import Work, forward_work
 from patch3d.runner.progress import progress_bar
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 TIERS = ("top", "middle", "bottom")
 _SCORED_TOGETHER, _GALLERY, _SAMPLED = 32, 5, 4
@@ -84,13 +84,13 @@ class ScreeningExperiment(PhotoExperiment):
     def __init__(self, settings: ScreeningSettings, run: Run) -> None:
         self.settings = settings
         super().__init__(settings, run)
-        if not run.finished:
+        if not run.directory.finished:
             shape = outline(settings.patch.shape, settings.patch.resolution)
             self.inputs["shape_sha256"] = digest(shape)
-        if self.screens and not run.finished and len(self.train_files) < 2:
+        if self.screens and not run.directory.finished and len(self.train_files) < 2:
             raise InputError("screening needs at least three distinct photos; give more --images")
-        if run.finished:
-            self.check_same_classes(run.history())
+        if run.directory.finished:
+            self.check_same_classes(run.directory.history())
 
     @property
     def screens(self) -> bool:
@@ -99,7 +99,7 @@ class ScreeningExperiment(PhotoExperiment):
     def check(self, test_photos: int) -> None:
         s = self.settings
         self.rig = Rig(s.camera, s.patch.side, s.patch.conditions)
-        if not self.run.finished:
+        if not self.run.directory.finished:
             PatchTrainer.create(
                 self.train_key, self.classifier, [0], [PoseRange()], s.camera, s.patch
             )
@@ -171,8 +171,10 @@ class ScreeningExperiment(PhotoExperiment):
             for start in range(0, len(candidates), _SCORED_TOGETHER):
                 targets = candidates[start : start + _SCORED_TOGETHER]
                 patches = load_patches(self.run.folder, "screening", targets)
-                memo = self.run.memo(f"screening-{digest(patches)[:16]}")
-                if self.run.finished:  # The same patches may now meet another model or camera.
+                memo = self.run.cache.memo(f"screening-{digest(patches)[:16]}")
+                if (
+                    self.run.directory.finished
+                ):  # The same patches may now meet another model or camera.
                     memo = no_memo
                 found = memo(str(start), partial(attempt, patches, targets))
                 ranking += [
@@ -199,8 +201,8 @@ class ScreeningExperiment(PhotoExperiment):
         self.save_history(ranking=self.screen())
 
     def evaluate(self, folder: Path) -> Findings:
-        ranking = self.run.history()["ranking"]
-        if self.run.finished:
+        ranking = self.run.directory.history()["ranking"]
+        if self.run.directory.finished:
             ranking = self.rank([entry["index"] for entry in ranking], self.ranking_files())
         chosen = tiers(ranking, self.settings.tier_size)
         names = {tier: ", ".join(map(self.classifier.short_name, chosen[tier])) for tier in TIERS}

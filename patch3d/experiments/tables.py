@@ -118,7 +118,7 @@ class TablesExperiment(ScreeningExperiment):
         self.save_history(ranking=ranking, tiers=chosen)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, history = self.settings, self.run.history()
+        s, history = self.settings, self.run.directory.history()
         chosen: dict[str, list[int]] = history["tiers"]
         targets = [target for tier in chosen.values() for target in tier]
         without = np.concatenate(
@@ -165,10 +165,10 @@ class TablesExperiment(ScreeningExperiment):
 
     def _screening(self, ranking: Ranking) -> list[Block]:
         """The ranking that chose the tiers. It is no result of any other model or conditions."""
-        saved = self.defaults.updated(self.run.record()["settings"])
+        saved = self.defaults.updated(self.run.directory.record()["settings"])
         origin = f"The tiers were chosen when the patches were trained, against {saved.model}."
         of_sweeps = {"sweep_points": saved.sweep_points, "test_images": saved.test_images}
-        if self.run.finished and self.settings.updated(of_sweeps) != saved:
+        if self.run.directory.finished and self.settings.updated(of_sweeps) != saved:
             return [f"{origin} That ranking is in the run's training.json."]
         return [origin, *ranked(ranking)]
 
@@ -191,7 +191,7 @@ class TablesExperiment(ScreeningExperiment):
         )
         # The files may have moved, and `inputs` stands for their contents.
         values = [each.value for each in self.settings.declared().values() if not each.rule.path]
-        memo = self.run.memo(digest((patches, np.array(repr((self.inputs, values)))))[:16])
+        memo = self.run.cache.memo(digest((patches, np.array(repr((self.inputs, values)))))[:16])
         with progress_bar(f"{name} sweep", poses.z.size * len(patches), "image") as bar:
 
             def step(number: int, key: PRNGKeyArray, rows: np.ndarray) -> np.ndarray:
@@ -204,7 +204,7 @@ class TablesExperiment(ScreeningExperiment):
             steps = {
                 f"sweep_{name}_{i}": partial(step, i, *part) for i, part in enumerate(self._steps())
             }
-            self.run.prepare(steps)
+            self.run.jobs.fill_cache(steps)
             predictions = np.concatenate([step() for step in steps.values()], 1)
         pairs = [(trained, target) for trained in ranges for target in targets]
         return {

@@ -10,8 +10,9 @@ from patch3d.data.patch_file import load_patch
 from patch3d.experiments.shared.photo_inputs import PhotoExperiment, PhotoSettings
 from patch3d.experiments.shared.scoring import Scoring, score
 from patch3d.reporting.report import Findings
+from patch3d.runner.directory import HISTORY
 from patch3d.runner.dry_run import Work, forward_work
-from patch3d.runner.runs import HISTORY, Run
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +33,12 @@ class TransferSettings(PhotoSettings):
 def _training_photos(patch: Path) -> list[str]:
     """A patch that still lies in its run brings the digests of the photos that it trained on."""
     for run in map(Run, patch.resolve().parents[:3]):
-        if run.started and run.record()["experiment"] in ("patch", "screening", "tables"):
-            return run.history()["photos"] if (run.folder / HISTORY).is_file() else []
+        if run.directory.started and run.directory.record()["experiment"] in (
+            "patch",
+            "screening",
+            "tables",
+        ):
+            return run.directory.history()["photos"] if (run.folder / HISTORY).is_file() else []
     return []
 
 
@@ -41,6 +46,7 @@ class TransferExperiment(PhotoExperiment):
     name = "transfer"
     defaults = TransferSettings()
     trains = False
+    implied_by = ("patch",)
 
     def __init__(self, settings: TransferSettings, run: Run) -> None:
         if settings.patch is None or settings.scoring.target is None:

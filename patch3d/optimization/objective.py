@@ -21,7 +21,7 @@ from patch3d.victims.classifier import Classifier
 
 _SHARED_FROM = 3  # With so many patches, a clean pass and windowed ones beat a dense pass each.
 
-_Logits = Callable[[Array, Array, Array], list[Array]]  # `WindowLogits`, for each model.
+_Logits = Callable[[Array, Array, Array], list[Array]]  # `WindowedOutputs`, for each model.
 
 
 @pytree
@@ -77,10 +77,10 @@ class Objective:
 
     def _logits(self, seen: Array) -> _Logits:
         if np.prod(self.shape) * self.config.hardest_of >= _SHARED_FROM:
-            prepared = [model.around(seen) for model in self.classifiers]
+            prepared = [model.windowed(seen) for model in self.classifiers]
             return lambda *windows: [logits_at(*windows) for logits_at in prepared]
         return lambda pixels, offsets, sources: [
-            model.logits_with(seen[sources], pixels, offsets) for model in self.classifiers
+            model.outputs_with_windows(seen[sources], pixels, offsets) for model in self.classifiers
         ]
 
     def _of_range(

@@ -1,5 +1,6 @@
 """Advancing a training state with checkpoints, progress and TensorBoard curves."""
 
+import shutil
 import signal
 import tempfile
 import time
@@ -22,6 +23,30 @@ _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows
 _CURVE_POINTS = 2000
 
 State = TypeVar("State")
+
+
+class Checkpoints:
+    """The saved states of a run's trainings, each of which has a name."""
+
+    def __init__(self, run_folder: Path, trash: Path) -> None:
+        self._run_folder = run_folder
+        self._trash = trash
+
+    def train(
+        self, name: str, state: State, advance: Callable[[State, int], State], steps: int
+    ) -> State:
+        """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
+        return advance_saving(self._run_folder, name, state, advance, steps)
+
+    def discard(self, name: str) -> None:
+        """Deletes a training's checkpoints, once its result is kept in another form."""
+        kept = self._run_folder / "checkpoints" / name
+        if kept.exists():
+            # Moved first, so that no half of one remains.
+            doomed = self._trash / f"discarded-{name.replace('/', '-')}"
+            shutil.rmtree(doomed, ignore_errors=True)
+            self._trash.mkdir(exist_ok=True)
+            shutil.rmtree(kept.rename(doomed))
 
 
 def advance_saving(

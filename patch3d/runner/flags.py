@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Declared, Settings, refuse_ignored
+from patch3d.core.settings import Declared, Names, Settings, refuse_ignored
 from patch3d.runner.flagfiles import Located, locate, locating, read_flagfile
 
 S = TypeVar("S", bound=Settings)
@@ -91,7 +91,7 @@ class _Parser(flags.ArgumentParser):
             return argument
         if self.declared.optional and not argument:
             return None
-        if kind is str:
+        if kind in (str, Names):
             return argument
         try:
             if kind in (int, float):
@@ -112,13 +112,12 @@ def _number(text: str) -> float:
 
 def _define(settings: Settings) -> flags.FlagValues:
     values = flags.FlagValues()
-    for name, declared in settings.declared().items():
-        choices = f" One of {', '.join(declared.rule.choices)}." if declared.rule.choices else ""
+    for name, declared in settings.accepted().items():
         flags.DEFINE(
             _Parser(declared),
             name,
             declared.value,
-            declared.rule.help + choices,
+            declared.rule.meaning,
             values,
             flags.ArgumentSerializer(),
             module_name="The experiment's flags",
@@ -135,7 +134,7 @@ def apply(settings: S, texts: dict[str, str], training: bool = True) -> S:
     """Returns `settings` with the flags applied, as `Settings.updated` applies values."""
     with _locating_setting(texts):
         settings = settings.chosen(texts)
-    values, declared = _define(settings), settings.declared()
+    values, declared = _define(settings), settings.accepted()
     given = {}
     for name, text in texts.items():
         with locating(text):
@@ -169,7 +168,7 @@ def refuse_unused(settings: Settings, texts: dict[str, str], training: bool = Tr
 def _is_used_in_own_file(name: str, text: str, settings: Settings) -> bool:
     if not isinstance(text, Located) or text.siblings is None:
         return False
-    known = {key: value for key, value in text.siblings.items() if key in settings.declared()}
+    known = {key: value for key, value in text.siblings.items() if key in settings.accepted()}
     try:
         return name not in apply(type(settings)(), known).ignored()
     except InputError:  # The file is not complete without the later flags.

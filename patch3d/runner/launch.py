@@ -16,7 +16,7 @@ from patch3d.core import devices
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Settings, setting
 from patch3d.core.sharding import max_over_hosts
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,7 +7,6 @@ import traceback
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
@@ -17,10 +16,12 @@ from patch3d.core.stopping import stopping_host_calls
 from patch3d.data.files import copy_file
 from patch3d.reporting.report import Findings
 from patch3d.runner import flags, resuming
+from patch3d.runner.directory import write_results
 from patch3d.runner.dry_run import Work, estimate
 from patch3d.runner.experiment import Experiment
+from patch3d.runner.jobs import FinishedElsewhere
 from patch3d.runner.launch import Launch, cache_compilations, opened
-from patch3d.runner.runs import FinishedElsewhere, Run, write_results
+from patch3d.runner.run import Run
 from patch3d.runner.signals import handling, interrupt
 
 Experiments = Sequence[type[Experiment]]
@@ -102,68 +103,74 @@ def _memory_problem(error: Exception) -> str | None:
 
 def _train(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool) -> int:
     name = texts.pop("experiment", None)
-    if run.started:
-        record = run.record()
-        run.check_unchanged("settings", record, {"experiment": name or record["experiment"]})
+    if run.directory.started:
+        record = run.directory.record()
+        run.directory.check_unchanged(
+            "settings", record, {"experiment": name or record["experiment"]}
+        )
         kind = _find(experiments, record["experiment"])
         defaults, saved = resuming.stored_settings(run, kind)
         settings = flags.apply(defaults, texts) if name or texts else saved
         resuming.check_settings(run, kind, settings)
-        if run.finished:
-            failure = run.results()["failure"]
+        if run.directory.finished:
+            failure = run.directory.results()["failure"]
             print(f"This run is finished, and stays as it is: {run.folder / 'report.html'}")
             return _status(failure)
     else:
-        run.check_free()
+        run.directory.check_free()
         kind = _find(experiments, name)
         settings = flags.apply(kind.defaults, texts)
         flags.refuse_unused(settings, texts)
     _check_code(settings, texts)
-    experiment = kind(settings, run)
+    experiment = kind.for_training(settings, run)
     if dry:
         return _estimate([*experiment.training_work(), *experiment.evaluation_work()])
-    with run.locked():
-        if run.finished:
+    with run.jobs.locked():
+        if run.directory.finished:
             raise InputError(f"another process has just finished the run in {run.folder}")
-        if run.started:  # Perhaps by another process, since the checks above.
+        if run.directory.started:  # Perhaps by another process, since the checks above.
             resuming.resume(run, experiment, settings)
         else:
-            run.begin(kind.name, settings.values(), experiment.inputs)
+            run.directory.begin(kind.name, settings.recorded(), experiment.inputs)
         experiment.train()
         findings = experiment.evaluate(run.folder)
         _publish(run.folder, experiment, settings, findings)
-        run.forget()
+        run.cache.clear()
     return _status(findings.failure)
 
 
 def _evaluate(experiments: Experiments, run: Run, texts: dict[str, str], dry: bool) -> int:
     untrained = [kind.name for kind in experiments if not kind.trains]
-    if not run.started and texts.keys() & {"model", "images", "patch", "experiment"}:
+    if not run.directory.started and texts.keys() & {"model", "images", "patch", "experiment"}:
         texts = {"experiment": "transfer" if "patch" in texts else untrained[-1]} | texts
-    name = texts.get("experiment") or run.record()["experiment"]
-    if name in untrained and not run.finished:
+    name = texts.get("experiment") or run.directory.record()["experiment"]
+    if name in untrained and not run.directory.finished:
         return _train(experiments, run, texts, dry)
-    record = run.record()
-    run.check_unchanged("settings", record, {"experiment": texts.pop("experiment", name)})
-    if not run.finished:
+    record = run.directory.record()
+    run.directory.check_unchanged("settings", record, {"experiment": texts.pop("experiment", name)})
+    if not run.directory.finished:
         raise InputError(f"the run in {run.folder} is unfinished; resume it with train.py")
     kind = _find(experiments, name)
-    run.results()  # If they are damaged, this says so before the work.
+    run.directory.results()  # If they are damaged, this says so before the work.
     _, saved = resuming.stored_settings(run, kind)
     settings = _overridden(saved, texts)
     changed = _changes(saved, settings)
     flags.refuse_unused(settings, {n: texts[n] for n in texts if n in changed}, training=False)
     _check_code(settings, texts)
-    experiment = kind(settings, run)
+    experiment = kind.for_evaluation(settings, run)
     if dry:
         return _estimate(experiment.evaluation_work())
-    with run.locked():
-        folder = run.new_evaluation()
+    with run.jobs.locked():
+        folder = run.directory.new_evaluation()
         findings = experiment.evaluate(folder)
         _publish(folder, experiment, settings, findings)
-        run.forget()
+        run.cache.clear()
         added = {name for name, value in saved.values().items() if value is None}
-        if changed <= added and not findings.failure and run.is_extended_by(findings.metrics):
+        if (
+            changed <= added
+            and not findings.failure
+            and run.directory.is_extended_by(findings.metrics)
+        ):
             shutil.copytree(folder, run.folder, copy_function=copy_file, dirs_exist_ok=True)
             print(f"The new figures were also added to {run.folder / 'results.json'}")
     return _status(findings.failure)
@@ -192,7 +199,7 @@ def _overridden(saved: Settings, texts: dict[str, str]) -> Settings:
 
 def _check_code(settings: Settings, texts: dict[str, str]) -> None:
     """A run directory may come from anyone, so what it records never chooses code to run."""
-    for name, value in settings.values().items():
+    for name, value in settings.recorded().items():
         if (
             isinstance(value, str)
             and name not in texts
@@ -215,19 +222,13 @@ def _status(failure: str | None) -> int:
 
 
 def _publish(folder: Path, experiment: Experiment, settings: Settings, findings: Findings) -> None:
-    write_results(folder, experiment.name, _recorded(settings), experiment.inputs, findings)
+    write_results(folder, experiment.name, settings.recorded(), experiment.inputs, findings)
     print(findings.title)
     for name, value in findings.summary.items():
         print(f"  {name}: {value}")
     for warning in findings.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     print(f"Report: {folder / 'report.html'}")
-
-
-def _recorded(settings: Settings) -> dict[str, Any]:
-    """The values. Where an evaluation changed a budget that training shares, both are given."""
-    values, trained = settings.values(), settings.training_values()
-    return values | {f"train_{n}": value for n, value in trained.items() if value != values[n]}
 
 
 def _find(experiments: Experiments, name: str | None) -> type[Experiment]:
@@ -246,7 +247,7 @@ def _help(experiments: Experiments, texts: dict[str, str]) -> str:
     presets = ", ".join(sorted(file.stem for file in flags.PRESETS.glob("*.flags")))
     text = _USAGE.format(presets=presets, experiments=", ".join(e.name for e in experiments))
     name, run = texts.get("experiment"), Run(texts.get("workdir", "."))
-    name = name or (run.record()["experiment"] if run.started else None)
+    name = name or (run.directory.record()["experiment"] if run.directory.started else None)
     return (
         f"{text}\n{flags.describe(_find(experiments, name).defaults.chosen(texts))}"
         if name

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Answer, Example, Image, Loss, select
+from artifact_design.attacks.base import Answer, Loss, select
 from artifact_design.attacks.losses import cross_entropy
 from artifact_design.threats.norms import Norm
+from artifact_design.threats.threat import Example, Image
 from patch3d.core.pytree import pytree, static
 
 

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Answer, Example, Image, Loss
+from artifact_design.attacks.base import Answer, Loss
 from artifact_design.attacks.losses import targeted_margin
 from artifact_design.threats.norms import Norm
+from artifact_design.threats.threat import Example, Image
 from patch3d.core.pytree import pytree, static
 
 _OVERSHOOT, _MAX_PULL, _RETREAT = 1.05, 0.1, 0.9
@@ -70,7 +71,7 @@ class FAB:
         )
 
         # One query both checks a step and linearises the next, unless it calls for a retreat.
-        retreat = state.stepped & (answer.logits.argmax() != example.label)
+        retreat = state.stepped & (example.goal.is_met(answer.outputs))
         point = jnp.where(retreat, image + _RETREAT * (point - image), ahead.clip(0, 1))
         return FABState(point, state.steps + ~retreat, ~retreat)
 

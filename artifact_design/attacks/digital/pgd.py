@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Answer, Example, Image, Loss, Threat
+from artifact_design.attacks.base import Answer, Loss
 from artifact_design.attacks.losses import cross_entropy
+from artifact_design.threats.threat import Example, Image, Threat
 from patch3d.core.pytree import pytree, static
 
 

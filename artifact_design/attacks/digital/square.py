@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from artifact_design.attacks.base import Answer, Example, Image, Loss, select
+from artifact_design.attacks.base import Answer, Loss, select
 from artifact_design.attacks.losses import margin
 from artifact_design.threats.norms import L2, Linf, Norm
+from artifact_design.threats.threat import Example, Image
 from patch3d.core.pytree import pytree, static
 
 # The window covers 80% of the image at first, and half as much after each of these proposals.

@@ -1,7 +1,6 @@
 """Where to put square stickers: the rectangular occlusion attack's search (Wu et al., 2020)."""
 
 import dataclasses
-import math
 from typing import Any
 
 import jax
@@ -9,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from artifact_design.attacks.base import Example
 from artifact_design.attacks.losses import cross_entropy
-from artifact_design.attacks.physical.rp2 import GREY
+from artifact_design.threats.stickers import GREY, Stickers
+from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size, even_batch_size, in_batches, map_batches
-from patch3d.core.errors import InputError
 from patch3d.core.sharding import map_on_devices
 from patch3d.victims.classifier import Classifier
 
@@ -21,33 +19,30 @@ from patch3d.victims.classifier import Classifier
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """Places `count` squares one after another, each where grey raises the loss most.
+    """Places the threat's squares one after another, each where grey raises the loss most.
 
     Attributes:
-        side: In pixels.
+        threat: The number of squares, and their side.
         stride: The spacing of the positions tried. As in Wu's search, they stop
             short of the bottom and right edges.
         candidates: If given, only so many positions are tried: those with the
             most squared gradient under them.
     """
 
-    count: int
-    side: int
+    threat: Stickers
     stride: int = 2
     candidates: int | None = None
 
     @staticmethod
-    def covering(
-        area: float, shape: tuple[int, ...], count: int = 1, candidates: int | None = None
+    def for_images(
+        threat: Stickers, shape: tuple[int, ...], candidates: int | None = None
     ) -> "Placement":
-        """Squares that cover about `area` of the image, tried every 1/24 of its side."""
-        side = round(math.sqrt(area * math.prod(shape) / count))
-        if not 1 <= side <= min(shape):
-            raise InputError(
-                f"area is {area:g}, which gives {count} square(s) a side of {side} pixels on "
-                f"{shape[0]} x {shape[1]} images; give an area that makes it from 1 to {min(shape)}"
-            )
-        return Placement(count, side, max(round(min(shape) / 24), 1), candidates)
+        """Tries a position every 1/24 of the images' shorter side."""
+        return Placement(threat, max(round(min(shape) / 24), 1), candidates)
+
+    @property
+    def side(self) -> int:
+        return self.threat.side
 
     def positions(self, shape: tuple[int, ...]) -> Int[np.ndarray, "p 2"]:
         counts = [max((length - self.side) // self.stride, 1) for length in shape]
@@ -77,7 +72,7 @@ class Placement:
             masks = jax.lax.fori_loop(0, needed, add, jnp.zeros((*wanted.shape, *shape), bool))
             return masks.reshape(-1, *shape)[:count]
 
-        every = jnp.ones(len(examples.label), bool)
+        every = jnp.ones(len(examples.image), bool)
         return map_on_devices(of_part, (examples, every if wanted is None else wanted))
 
     def _masks(self, classifier: Classifier, examples: Example) -> Array:
@@ -95,9 +90,9 @@ class Placement:
             apart = (jnp.abs(positions - corners[:, None]) >= self.side).any(-1)
             return masks | (rows[:, :, None] & cols[:, None, :]), free & apart
 
-        count = len(examples.label)
+        count = len(examples.image)
         empty = jnp.zeros((count, *shape), bool), jnp.ones((count, len(positions)), bool)
-        return jax.lax.fori_loop(0, self.count, place, empty)[0]
+        return jax.lax.fori_loop(0, self.threat.count, place, empty)[0]
 
     def _best(
         self, classifier: Classifier, examples: Example, positions: Array, free: Array
@@ -122,7 +117,7 @@ class Placement:
 
     def _saliency(self, classifier: Classifier, examples: Example, positions: Array) -> Array:
         def loss(images: Array) -> Array:
-            return jax.vmap(cross_entropy)(classifier.logits(images), examples).sum()
+            return jax.vmap(cross_entropy)(classifier.outputs(images), examples).sum()
 
         gradient = jax.grad(loss)(examples.image)
         scale = jnp.maximum(jnp.abs(gradient).max((1, 2, 3), keepdims=True), 1e-37)
@@ -140,14 +135,14 @@ class Placement:
     def _grey_losses(
         self, classifier: Classifier, examples: Example, corners: Int[Array, "n p 2"]
     ) -> Float[Array, "n p"]:
-        logits_at, (count, each, _) = classifier.around(examples.image), corners.shape
+        logits_at, (count, each, _) = classifier.windowed(examples.image), corners.shape
 
         def of_trials(trials: tuple[Array, Array]) -> Array:
             offsets, sources = trials
             shape = (len(offsets), self.side, self.side, examples.image.shape[-1])
             grey = jnp.full(shape, GREY, examples.image.dtype)
-            truth = Example(None, None, examples.label[sources])  # type: ignore[arg-type]
-            return jax.vmap(cross_entropy)(logits_at(grey, offsets, sources), truth)
+            goals = jax.tree.map(lambda field: field[sources], examples.goal)
+            return jax.vmap(type(goals).cross_entropy)(goals, logits_at(grey, offsets, sources))
 
         trials = (corners.reshape(-1, 2), jnp.arange(count).repeat(each))
         batch_size = 2 * default_batch_size(examples.image.shape[1:3])

@@ -6,30 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Answer, Example, Image, Loss, drawn
+from artifact_design.attacks.base import Answer, Loss
 from artifact_design.attacks.digital.pgd import PGD, PGDState
-from patch3d.core.pytree import pytree, static
+from artifact_design.threats.threat import Example, Image
+from patch3d.core.pytree import pytree
 from patch3d.optimization.penalties import non_printability
-
-GREY = 0.5
-
-
-@pytree
-class Stickers:
-    """The pixels under each example's mask are free, and all others stay as they are."""
-
-    start_grey: bool = static(default=True)
-
-    def random_point(self, example: Example) -> Image:
-        if self.start_grey:
-            return self.project(jnp.full_like(example.image, GREY), example)
-        return self.project(example.image + drawn(jax.random.uniform, example), example)
-
-    def direction(self, gradient: Image) -> Image:
-        return jnp.sign(gradient)
-
-    def project(self, point: Image, example: Example) -> Image:
-        return jnp.where(example.mask[..., None], point.clip(0, 1), example.image)
 
 
 class RP2State(NamedTuple):

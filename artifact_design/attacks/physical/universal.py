@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from artifact_design.attacks.base import Example
-from artifact_design.attacks.physical.placement import Placement
 from artifact_design.evaluation.stages import STICKERS, Attempt
+from artifact_design.threats.stickers import Stickers
+from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.optimization.trainer import optimize_patch
 from patch3d.rendering.geometry import Camera
@@ -59,7 +59,7 @@ def universal_patch(
 ) -> Pasting:
     """The stage that pastes a patch, which it trains on `images` when first needed."""
     shape, index = np.shape(images)[1:3], classifier.class_index(target)
-    pixels = Placement.covering(area, shape).side
+    pixels = Stickers.covering(area, shape).side
     side = pixels * _POSES.z[0] / _CAMERA.focal_length(shape[1])
     settings = {"steps": steps, "batch_size": 16, "resolution": pixels, "side": side}
 
@@ -80,7 +80,7 @@ def _paste(patches: Array, examples: Example, target: int, side: float) -> tuple
 
     def one(example: Example) -> tuple[Array, Array]:
         pose = _POSES.sample(example.key, (), _CAMERA, side, shape)
-        patch = patches[(example.label == target).astype(int)]
+        patch = patches[(example.goal.truth == target).astype(int)]
         alpha = render_patch(
             jnp.ones_like(patch), jnp.zeros_like(example.image), pose, _CAMERA, side
         )

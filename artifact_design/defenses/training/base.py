@@ -8,10 +8,11 @@ import jax
 import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from artifact_design.attacks.base import Example
 from artifact_design.attacks.losses import cross_entropy
 from artifact_design.defenses.training import schedules
+from artifact_design.threats.threat import Example
 from patch3d.core.settings import Settings
+from patch3d.goals.misclassify import Misclassify
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec, Network
 from patch3d.models.networks.trainable import Trainable
@@ -28,7 +29,9 @@ class Batch(NamedTuple):
 
     @property
     def examples(self) -> Example:
-        return Example(jax.random.split(self.key, len(self.labels)), self.images, self.labels)
+        return Example(
+            jax.random.split(self.key, len(self.labels)), self.images, Misclassify(self.labels)
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +78,9 @@ def victim(spec: ModelSpec, variables: Variables) -> Classifier:
 
 def slopes_at(classifier: Classifier, points: Array, examples: Example) -> Array:
     """The cross-entropy's gradient at each point."""
-    return jax.grad(lambda x: jax.vmap(cross_entropy)(classifier.logits(x), examples).sum())(points)
+    return jax.grad(lambda x: jax.vmap(cross_entropy)(classifier.outputs(x), examples).sum())(
+        points
+    )
 
 
 def passes(spec: ModelSpec, variables: Variables, *batches: Array) -> tuple[list[Array], Any]:

@@ -7,17 +7,36 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from artifact_design.attacks import losses
-from artifact_design.attacks.base import Example, Loss, iterate
+from artifact_design.attacks.base import Loss, iterate
 from artifact_design.attacks.digital.apgd import APGD
 from artifact_design.attacks.digital.pgd import PGD
 from artifact_design.defenses.training.base import Defense, slopes_at
-from artifact_design.threats.budgets import DigitalBudget
+from artifact_design.threats.budgets import (
+    default_epsilon,
+    digital_threat,
+    epsilon_setting,
+    norm_setting,
+)
 from artifact_design.threats.norms import Norm
+from artifact_design.threats.threat import Example
 from patch3d.victims.classifier import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
-class DigitalDefense(Defense, DigitalBudget):
+class DigitalDefense(Defense):
+    norm: str = norm_setting(training=True)
+    epsilon: float = epsilon_setting(training=True)
+
+    def __post_init__(self) -> None:
+        default_epsilon(self)
+        super().__post_init__()
+        digital_threat(self.norm, self.epsilon)
+
+    @property
+    def ball(self) -> Norm:
+        """The digital threat."""
+        return digital_threat(self.norm, self.epsilon)
+
     def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
         """PGD on the margin, as SCORE chooses its checkpoint."""
         size = max(0.25, 2.5 / steps) * self.epsilon

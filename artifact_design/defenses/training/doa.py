@@ -8,10 +8,9 @@ import jax
 import optax
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, iterate
+from artifact_design.attacks.base import iterate
 from artifact_design.attacks.digital.pgd import PGD
 from artifact_design.attacks.physical.placement import Placement
-from artifact_design.attacks.physical.rp2 import Stickers
 from artifact_design.defenses.training import schedules
 from artifact_design.defenses.training.base import (
     Batch,
@@ -20,7 +19,11 @@ from artifact_design.defenses.training.base import (
     slopes_at,
     victim,
 )
-from artifact_design.threats.budgets import PhysicalBudget
+from artifact_design.threats.budgets import (
+    area_setting,
+)
+from artifact_design.threats.stickers import Stickers
+from artifact_design.threats.threat import Example
 from patch3d.core.settings import setting
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec
@@ -28,11 +31,12 @@ from patch3d.victims.classifier import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
-class DOADefense(Defense, PhysicalBudget):
+class DOADefense(Defense):
     """Clean training by SGD, then attacked training by Adam on one cycle."""
 
     peak_rate = 0.01
 
+    area: float = area_setting(training=True)
     clean_share: float = setting(
         30 / 130, "The share of the steps before the attacks begin.", 0, 0.99
     )
@@ -77,12 +81,10 @@ class DOADefense(Defense, PhysicalBudget):
         self, classifier: Classifier, examples: Example, steps: int
     ) -> tuple[Array, Array]:
         """The images with their stickers, and where those lie."""
-        squares = (self.training_stickers, self.training_candidates)
-        placement = Placement.covering(self.area, examples.image.shape[1:3], *squares)
-        masks = dataclasses.replace(placement, stride=self.training_stride).masks(
-            classifier, examples
-        )
-        attack = PGD(Stickers(), steps, self.reach / steps)
+        threat = Stickers.covering(self.area, examples.image.shape[1:3], self.training_stickers)
+        placement = Placement(threat, self.training_stride, self.training_candidates)
+        masks = placement.masks(classifier, examples)
+        attack = PGD(threat, steps, self.reach / steps)
         points = iterate(attack, classifier, examples._replace(mask=masks), steps).point
         return points, masks
 

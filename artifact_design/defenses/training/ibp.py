@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example
 from artifact_design.defenses.training import schedules
 from artifact_design.defenses.training.base import Batch
 from artifact_design.defenses.training.digital import DigitalDefense
+from artifact_design.threats.threat import Example
 from patch3d.core.errors import InputError
 from patch3d.core.settings import setting
 from patch3d.core.sharding import shard
@@ -60,7 +60,7 @@ class IBPDefense(DigitalDefense):
         model = built_in(classifier, "the defence ibp")
 
         def bounded(images: Array) -> Array:
-            worst = worst_logits(model, images, examples.label, self.epsilon)
+            worst = worst_logits(model, images, examples.goal.truth, self.epsilon)
             return jax.nn.logsumexp(worst, 1).sum()
 
         return jax.grad(bounded)(examples.image)

@@ -6,22 +6,35 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, select
+from artifact_design.attacks.base import select
 from artifact_design.attacks.losses import margin
 from artifact_design.defenses.training.base import Batch
 from artifact_design.defenses.training.doa import DOADefense
 from artifact_design.defenses.training.pgd import PGDDefense
-from artifact_design.threats.budgets import DigitalBudget
+from artifact_design.threats.budgets import (
+    default_epsilon,
+    digital_threat,
+    epsilon_setting,
+    norm_setting,
+)
+from artifact_design.threats.threat import Example
 from patch3d.core.settings import setting
 from patch3d.victims.classifier import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
-class JointDefense(DOADefense, DigitalBudget):
+class JointDefense(DOADefense):
     """DOA's recipe, with PGD's examples in the part of each batch that gets no stickers."""
 
+    norm: str = norm_setting(training=True)
+    epsilon: float = epsilon_setting(training=True)
     attacked_share: float = setting(0.5, "The share of each batch that gets stickers.", 0.01, 0.99)
     digital_steps: int = setting(10, "PGD steps on the rest of each batch.", 1, 1000)
+
+    def __post_init__(self) -> None:
+        default_epsilon(self)
+        super().__post_init__()
+        digital_threat(self.norm, self.epsilon)
 
     @property
     def digital(self) -> PGDDefense:
@@ -29,7 +42,7 @@ class JointDefense(DOADefense, DigitalBudget):
 
     @property
     def physical(self) -> DOADefense:
-        return DOADefense(**{name: getattr(self, name) for name in DOADefense().declared()})
+        return DOADefense(**{name: getattr(self, name) for name in vars(DOADefense())})
 
     def training_images(self, classifier: Classifier, batch: Batch) -> Array:
         count = self.occluded_count(len(batch.labels))
@@ -48,7 +61,7 @@ class JointDefense(DOADefense, DigitalBudget):
     def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
         """For each image, the worse of the two attacks."""
         both = [own.attacked(classifier, examples, steps) for own in (self.digital, self.physical)]
-        first, second = (jax.vmap(margin)(classifier.logits(points), examples) for points in both)
+        first, second = (jax.vmap(margin)(classifier.outputs(points), examples) for points in both)
         return select(first > second, *both)
 
     def slopes(self, classifier: Classifier, examples: Example, steps: int) -> Array:

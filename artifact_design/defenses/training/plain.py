@@ -5,8 +5,8 @@ from typing import Any
 
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example
 from artifact_design.defenses.training.base import Batch, Defense, cross_entropy_on, slopes_at
+from artifact_design.threats.threat import Example
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec
 from patch3d.victims.classifier import Classifier

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example
 from artifact_design.defenses.training.base import Batch, passes, victim
 from artifact_design.defenses.training.digital import DigitalDefense, ascend
+from artifact_design.threats.threat import Example
 from patch3d.core.settings import setting
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec
@@ -22,9 +22,9 @@ class SCOREDefense(DigitalDefense):
 
     def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
         model, steps = victim(spec, variables), self.attack_steps
-        examples = batch.examples._replace(target=jax.nn.softmax(model.logits(batch.images)))
+        examples = batch.examples._replace(reference=jax.nn.softmax(model.outputs(batch.images)))
         attacked = ascend(
-            self.ball, model, examples, steps, 2.5 * self.epsilon / steps, _from_target
+            self.ball, model, examples, steps, 2.5 * self.epsilon / steps, _from_reference
         )
         logits, statistics = passes(spec, variables, batch.images, attacked)
         clean, moved = map(jax.nn.softmax, logits)
@@ -38,5 +38,5 @@ class SCOREDefense(DigitalDefense):
         return kept, jnp.zeros_like(kept)
 
 
-def _from_target(logits: Array, example: Example) -> Array:
-    return ((jax.nn.softmax(logits) - example.target) ** 2).sum()
+def _from_reference(logits: Array, example: Example) -> Array:
+    return ((jax.nn.softmax(logits) - example.reference) ** 2).sum()

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
-from artifact_design.attacks.base import Example, Image, drawn
 from artifact_design.defenses.training import schedules
 from artifact_design.defenses.training.base import Batch, passes, victim
 from artifact_design.defenses.training.digital import DigitalDefense, ascend
 from artifact_design.threats.norms import Norm
+from artifact_design.threats.threat import Example, Image, draw_noise
 from patch3d.core.pytree import pytree
 from patch3d.core.settings import setting
 from patch3d.models.networks.folded import Variables
@@ -48,12 +48,12 @@ def trades_loss(clean: Array, moved: Array, labels: Array, beta: float) -> Array
 
 def diverge(ball: Norm, classifier: Classifier, batch: Batch, steps: int, size: Any) -> Array:
     """The neighbours whose predictions differ most from the images' own."""
-    examples = batch.examples._replace(target=classifier.logits(batch.images))
-    return ascend(_FromNearby(ball), classifier, examples, steps, size, _from_target)
+    examples = batch.examples._replace(reference=classifier.outputs(batch.images))
+    return ascend(_FromNearby(ball), classifier, examples, steps, size, _from_reference)
 
 
-def _from_target(logits: Array, example: Example) -> Array:
-    return divergence(example.target, logits)
+def _from_reference(logits: Array, example: Example) -> Array:
+    return divergence(example.reference, logits)
 
 
 @pytree
@@ -63,7 +63,7 @@ class _FromNearby:
     ball: Norm
 
     def random_point(self, example: Example) -> Image:
-        return example.image + 0.001 * drawn(jax.random.normal, example)
+        return example.image + 0.001 * draw_noise(jax.random.normal, example)
 
     def direction(self, gradient: Image) -> Image:
         return self.ball.direction(gradient)

@@ -103,7 +103,7 @@ def blocks(name: str, assessed: Assessed, settings: AssessmentSettings) -> list[
     if settings.properties:
         remarks.append("The problems for a verifier are in the run's verification folder.")
     if assessed.certified is not None:
-        remarks.append(_CERTIFIED.format(threat=config.digital_threat))
+        remarks.append(_CERTIFIED.format(threat=config.ball.in_words))
     return [
         f"An image is robust if it is classified correctly, and stays so under every attack "
         f"within {settings.attacker}. All {len(assessed.labels):,} attacked images count, also "

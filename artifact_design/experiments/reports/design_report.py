@@ -191,7 +191,8 @@ def summary(results: Results, threats: Mapping[str, str]) -> dict[str, str]:
 
 def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
     standard = AttackConfig(attacks=attack.attacks)
-    threat, most = attack.attacks if attack == standard else "", max(cell.count for cell in results)
+    threat = ",".join(attack.attacks) if attack == standard else ""
+    most = max(cell.count for cell in results)
     rows = []
     for cell, found in zip(results, metrics(results), strict=True):
         theirs = "resnet18" if cell.architecture == "small_cnn" else cell.architecture

@@ -29,7 +29,7 @@ from patch3d.data.images import open_image
 from patch3d.models.networks.network import Network
 from patch3d.runner.dry_run import Work, forward_work
 from patch3d.runner.progress import progress_bar
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.preprocessing import Preprocessing
 
@@ -168,9 +168,11 @@ class Assessment:
         """The main evaluation's stages under the name "", then each curve's under its attacks'."""
         plans = {"": self.settings.attack.stages(key, classifier, images, self.mask, self.palette)}
         for curve in self._curves():
-            palette = self.palette if "rp2" in curve.attacks.lower() else None
+            palette = self.palette if any("rp2" in name for name in curve.names) else None
             budgets = self.settings.budgets or ()
-            plans[curve.attacks] = curve_stages(key, classifier, images, curve, budgets, palette)
+            plans[",".join(curve.attacks)] = curve_stages(
+                key, classifier, images, curve, budgets, palette
+            )
         return plans
 
     def __call__(
@@ -208,12 +210,12 @@ class Assessment:
                     stages,
                     independent=config.order == "independent" and not plan,
                     progress=bar.update,
-                    memo=self.run.memo(work),
-                    store=self.run.scratch(f"{work}-{name.replace('/', '-')}", images.shape),
+                    memo=self.run.cache.memo(work),
+                    store=self.run.cache.array(f"{work}-{name.replace('/', '-')}", images.shape),
                 )
         result = with_recipe(results.pop(""), config, classifier, bool(self.palette))
         for curve in self._curves():
-            reconcile(result, results[curve.attacks], curve, self.settings.budgets or ())
+            reconcile(result, results[",".join(curve.attacks)], curve, self.settings.budgets or ())
         certified = None
         if isinstance(classifier, Network) and NORM_BALL in result.by_threat:
             certified = certify(classifier, images, labels, min(config.epsilon, 1))

@@ -36,7 +36,8 @@ def reconcile(
         for image in np.flatnonzero(result.robust & ~survived):
             result.adversarial[image : image + 1] = curve.adversarial[image : image + 1]
             result.predictions[image] = curve.predictions[image]
-            result.broken_by[image] = f"{config.attacks} at {float(curve.broken_by[image]):g}"
+            attacks = ",".join(config.attacks)
+            result.broken_by[image] = f"{attacks} at {float(curve.broken_by[image]):g}"
             result.robust[image] = False
     for at, survived in points:
         if at >= budget - _SAME_BUDGET:

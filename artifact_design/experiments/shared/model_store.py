@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from artifact_design.evaluation.caveats import accuracy_caveats, collapsed_classes
-from artifact_design.evaluation.worst_case import predict
 from artifact_design.experiments.reports import assessment_report
 from artifact_design.experiments.reports.design_report import Scored
 from artifact_design.experiments.reports.headline import warnings_of
@@ -33,22 +32,25 @@ from artifact_design.synthesis.synthesizer import (
 from artifact_design.training.trainer import Source, TrainConfig, Trainer, TrainState
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
-from patch3d.core.settings import option, setting
+from patch3d.core.settings import Settings, option, setting
 from patch3d.data.files import write_json
 from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
 from patch3d.models.networks.weights import save_model
 from patch3d.reporting.report import Findings
+from patch3d.runner.directory import HISTORY
 from patch3d.runner.dry_run import Work, forward_work, training_work
-from patch3d.runner.experiment import Experiment, ExperimentSettings
-from patch3d.runner.runs import HISTORY, Run
+from patch3d.runner.experiment import Experiment, seed_setting
+from patch3d.runner.run import Run
 from patch3d.victims.classifier import Classifier
+from patch3d.victims.victim import predict
 
 TRAINING, TESTING, ATTACKING, DESIGNING = range(4)
 
 
 @dataclasses.dataclass(frozen=True)
-class StandardSettings(ExperimentSettings):
+class StandardSettings(Settings):
+    seed: int = seed_setting()
     standard: str = setting(
         "gtsrb7", "gtsrb7, plates, a TOML file, or a folder of whole signs' SVGs.", path=True
     )
@@ -98,8 +100,8 @@ class StandardExperiment(Experiment):
 
     def __init__(self, settings: StandardSettings, run: Run) -> None:
         self.run, saved = run, run.folder / "original"
-        self.standard = load_standard(saved if run.finished else settings.standard)
-        self._scene_source = saved if run.finished else settings.scenes
+        self.standard = load_standard(saved if run.directory.finished else settings.standard)
+        self._scene_source = saved if run.directory.finished else settings.scenes
         self.scenes = load_scenes(self._scene_source, self.standard)
         self.size = self.scenes.backgrounds.shape[2], self.scenes.backgrounds.shape[3]
         self.inputs = {
@@ -109,7 +111,7 @@ class StandardExperiment(Experiment):
 
     def inputs_in_format_1(self) -> dict[str, str]:
         """It hashed the scenes' pixels. Built-in ones need no check, as a setting names them."""
-        record = self.run.record()
+        record = self.run.directory.record()
         if self._scene_source in STYLES and self._scene_source == record["settings"]["scenes"]:
             return self.inputs | {"scenes_sha256": record["inputs"]["scenes_sha256"]}
         return self.inputs | {"scenes_sha256": digest(self.scenes)}
@@ -136,7 +138,7 @@ class StandardExperiment(Experiment):
 
     def history(self, name: str) -> dict[str, Any]:
         """A model's `losses` and `seconds` of training, and any `validation` and `colors`."""
-        return self.run.history(name)
+        return self.run.directory.history(name)
 
     def train_model(
         self,
@@ -155,7 +157,7 @@ class StandardExperiment(Experiment):
             return (
                 standard,
                 trainer,
-                self.run.train(name, trainer.start(), trainer.advance, trainer.steps),
+                self.run.checkpoints.train(name, trainer.start(), trainer.advance, trainer.steps),
                 {},
             )
 
@@ -175,7 +177,7 @@ class StandardExperiment(Experiment):
         def fit() -> tuple[Standard, Trainer, TrainState, dict[str, Any]]:
             key = key_for(seed, TRAINING)
             search = ColorSearch.create(key, standard, self.scenes, config, classes)
-            state = self.run.train(name, search.start(), search.advance, search.steps)
+            state = self.run.checkpoints.train(name, search.start(), search.advance, search.steps)
             found = standard.with_colors(state.colors, classes)
             return (
                 found,
@@ -249,7 +251,7 @@ class SearchExperiment(StandardExperiment):
         self.config = search.in_steps(
             epoch_size(len(self.standard.signs), self.scenes.blurs.shape[1])
         )
-        if not run.finished:
+        if not run.directory.finished:
             Constraints.create(self.standard, search.limits, self.classes)
 
     def over_seeds(
@@ -262,7 +264,7 @@ class SearchExperiment(StandardExperiment):
             for names in folders.values()
             for index, name in enumerate(names)
         }
-        self.run.prepare({f"attack_{name}": job for name, job in jobs.items()})
+        self.run.jobs.fill_cache({f"attack_{name}": job for name, job in jobs.items()})
 
         def scored(name: str) -> Scored:
             assessed, history = jobs[name](), self.history(name)

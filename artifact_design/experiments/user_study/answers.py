@@ -14,7 +14,7 @@ from patch3d.core.settings import Settings, setting
 from patch3d.reporting import plots
 from patch3d.reporting.report import Block, Figure, Findings, Table
 from patch3d.runner.experiment import Experiment
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 _SIGNIFICANCE = 0.05
 _ROUNDING = 1e-9

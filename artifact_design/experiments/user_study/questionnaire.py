@@ -15,20 +15,21 @@ from artifact_design.synthesis.scene_files import load_scenes, scenes_digest
 from artifact_design.synthesis.synthesizer import Synthesizer, render_split
 from patch3d.core.errors import InputError
 from patch3d.core.names import plain_name
-from patch3d.core.settings import setting
+from patch3d.core.settings import Settings, setting
 from patch3d.data.files import write_text
 from patch3d.data.images import encode_png
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, fill_template
-from patch3d.runner.experiment import Experiment, ExperimentSettings
-from patch3d.runner.runs import Run
+from patch3d.runner.experiment import Experiment, seed_setting
+from patch3d.runner.run import Run
 
 _MAX_CONDITIONS = 20
 _DRAWN_FROM = 60
 
 
 @dataclasses.dataclass(frozen=True)
-class QuestionnaireSettings(ExperimentSettings):
+class QuestionnaireSettings(Settings):
+    seed: int = seed_setting()
     conditions: str | None = setting(
         None, "Named standards, as in original=gtsrb7,digital=runs/s/optimized."
     )

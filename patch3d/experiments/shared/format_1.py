@@ -11,7 +11,7 @@ from patch3d.data.files import file_digest
 from patch3d.data.photos import PhotoStream
 from patch3d.models.identity import released_digest
 from patch3d.models.loading import locate_model
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.preprocessing import Preprocessing
 
@@ -23,13 +23,17 @@ def model_inputs(run: Run, source: str, classifier: Classifier) -> dict[str, str
     it. It is not needed where the model is known to be the one that the run began with.
     """
     is_known = _is_unchanged(run, source)
-    sha256 = run.record()["inputs"]["model_sha256"] if is_known else released_digest(classifier)
+    sha256 = (
+        run.directory.record()["inputs"]["model_sha256"]
+        if is_known
+        else released_digest(classifier)
+    )
     return {"model_sha256": sha256, "preprocessing": _text(classifier.preprocessing)}
 
 
 def _is_unchanged(run: Run, source: str) -> bool:
     """Whether the model is the run's name on the hub, or its file, untouched since it began."""
-    if source != run.record()["settings"]["model"] or source.startswith(CODE):
+    if source != run.directory.record()["settings"]["model"] or source.startswith(CODE):
         return False
     if not Path(source).exists():
         return True

@@ -66,4 +66,4 @@ def train_groups(
             write_bytes(file, encode_png(patch))
 
     named = {f"{stage}_{i}_of_{len(groups)}": group for i, group in enumerate(groups, start=1)}
-    experiment.run.share({name: partial(train, name, *group) for name, group in named.items()})
+    experiment.run.jobs.share({name: partial(train, name, *group) for name, group in named.items()})

@@ -21,16 +21,18 @@ from patch3d.models.loading import load_classifier
 from patch3d.models.settings import ModelSettings
 from patch3d.optimization.trainer import PatchState, PatchTrainer
 from patch3d.rendering.geometry import Camera
+from patch3d.runner.directory import HISTORY
 from patch3d.runner.dry_run import Work, training_work
-from patch3d.runner.experiment import Experiment, ExperimentSettings
-from patch3d.runner.runs import HISTORY, Run
+from patch3d.runner.experiment import Experiment, seed_setting
+from patch3d.runner.run import Run
 from patch3d.victims.classifier import Classifier
 
 _FEW_PHOTOS = 30
 
 
 @dataclasses.dataclass(frozen=True)
-class PhotoSettings(ModelSettings, ExperimentSettings):
+class PhotoSettings(ModelSettings):
+    seed: int = seed_setting()
     images: str | None = setting(
         None,
         "A folder or a CSV of photos. Left out, 12 samples are used.",
@@ -58,13 +60,13 @@ class PhotoExperiment(Experiment):
         self.classifier = load_classifier(settings.model, **settings.description.values())
         self.check(min(len(files), settings.test_images))
         train: photo_split.Chosen = {}
-        if isinstance(settings, TrainingSettings) and not run.finished:
+        if isinstance(settings, TrainingSettings) and not run.directory.finished:
             train, test = photo_split.split(
                 files, settings.seed, settings.train_images, settings.test_images
             )
         else:
             if self.trains:
-                trained_on = run.history()["photos"]
+                trained_on = run.directory.history()["photos"]
             test = photo_split.held_out(files, settings.seed, trained_on, settings.test_images)
         self.trained_on, how = list(train or trained_on), self.classifier.preprocessing
         self.train_files, self.test_files = list(train.values()), list(test.values())
@@ -99,7 +101,7 @@ class PhotoExperiment(Experiment):
 
     def optimize(self, name: str, trainer: PatchTrainer, images: object = None) -> PatchState:
         advance = partial(trainer.advance, self.train_photos if images is None else images)
-        return self.run.train(name, trainer.start(), advance, trainer.config.steps)
+        return self.run.checkpoints.train(name, trainer.start(), advance, trainer.config.steps)
 
     def sample_work(self, name: str, trainer: PatchTrainer, times: float) -> Work:
         advance = partial(trainer.advance, self.train_photos)

@@ -16,7 +16,8 @@ from patch3d.models.description import Inputs
 from patch3d.models.networks.architectures import ARCHITECTURES, Layers
 from patch3d.models.networks.folded import Folded, Variables, Weights, fold
 from patch3d.models.networks.windowed import Recording, Window, Windowed
-from patch3d.victims.classifier import Classifier, WindowLogits
+from patch3d.victims.classifier import Classifier
+from patch3d.victims.victim import WindowedOutputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +71,10 @@ class Network(Classifier):
     def model(self) -> FoldedModel:
         return self.forward.args[0]
 
-    def around(self, images: Float[Array, "m h w c"]) -> WindowLogits:
+    def windowed(self, images: Float[Array, "m h w c"]) -> WindowedOutputs:
         return self._windowed(images, replay=False)
 
-    def logits_with(
+    def outputs_with_windows(
         self,
         images: Float[Array, "n h w c"],
         windows: Float[Array, "n wh ww c"],
@@ -83,7 +84,7 @@ class Network(Classifier):
         edited = jax.lax.stop_gradient(paste(images, windows, offsets))
         return self._windowed(edited, replay=True)(windows, offsets, jnp.arange(len(images)))
 
-    def _windowed(self, images: Array, replay: bool) -> WindowLogits:
+    def _windowed(self, images: Array, replay: bool) -> WindowedOutputs:
         model = self.model
         recording = Recording(model.weights)
         normalized = model.spec.maps(self.model_input(images))

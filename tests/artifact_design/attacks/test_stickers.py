@@ -6,10 +6,13 @@ from scipy.special import log_softmax
 
 import artifact_design as ad
 import patch3d
-from artifact_design.attacks.base import Example, iterate
+from artifact_design.attacks.base import iterate
 from artifact_design.attacks.digital.pgd import PGD
 from artifact_design.attacks.physical.placement import Placement
-from artifact_design.attacks.physical.rp2 import RP2, Stickers
+from artifact_design.attacks.physical.rp2 import RP2
+from artifact_design.threats.stickers import MaskedStickers, Stickers
+from artifact_design.threats.threat import Example
+from patch3d.goals import Misclassify
 from patch3d.models.networks.network import Network
 
 RNG = np.random.default_rng(0)
@@ -29,7 +32,9 @@ LINEAR = patch3d.Classifier.from_function(Partial(two_classes, WEIGHTS), 2)
 
 
 def masks(placement, classifier, images, labels):
-    examples = Example(jax.random.split(jax.random.key(0), len(images)), images, labels)
+    examples = Example(
+        jax.random.split(jax.random.key(0), len(images)), images, Misclassify(labels)
+    )
     return np.asarray(placement.masks(classifier, examples))
 
 
@@ -48,7 +53,7 @@ def test_the_windowed_search_picks_what_brute_force_picks(random_model, photos, 
             losses = -log_softmax(np.asarray(network(trials), float), 1)[:, label]
             mask |= squares[np.where((squares & mask).any((1, 2)), -np.inf, losses).argmax()]
     np.testing.assert_array_equal(
-        masks(Placement(3, side, stride), network, images, labels), expected
+        masks(Placement(Stickers(3, side), stride), network, images, labels), expected
     )
 
 
@@ -57,7 +62,7 @@ def test_the_gradient_guides_the_search_to_where_the_model_looks():
     weights[10:14, 6:10] = 1
     classifier = patch3d.Classifier.from_function(Partial(two_classes, weights), 2)
     found = masks(
-        Placement(1, 4, 2, candidates=5),
+        Placement(Stickers(1, 4), 2, candidates=5),
         classifier,
         np.full((2, 24, 24, 3), 0.9, "f"),
         np.ones(2, int),
@@ -66,7 +71,10 @@ def test_the_gradient_guides_the_search_to_where_the_model_looks():
 
 
 def test_a_wanted_images_place_does_not_depend_on_which_others_are(key):
-    examples, placement = Example(jax.random.split(key, 30), IMAGES, LABELS), Placement(2, 4)
+    examples, placement = (
+        Example(jax.random.split(key, 30), IMAGES, Misclassify(LABELS)),
+        Placement(Stickers(2, 4)),
+    )
     every = np.asarray(placement.masks(LINEAR, examples))
     for wanted in (np.arange(30) < 3, np.arange(30) % 29 == 0):
         np.testing.assert_array_equal(
@@ -76,12 +84,12 @@ def test_a_wanted_images_place_does_not_depend_on_which_others_are(key):
 
 def test_a_flat_loss_gets_random_places_not_the_corner():
     blind = patch3d.Classifier.from_function(Partial(two_classes, 0 * WEIGHTS), 2)
-    assert len(np.unique(masks(Placement(1, 4), blind, IMAGES, LABELS), axis=0)) > 20
+    assert len(np.unique(masks(Placement(Stickers(1, 4)), blind, IMAGES, LABELS), axis=0)) > 20
 
 
 def test_the_papers_sizes_come_out_at_48_pixels():
-    assert Placement.covering(0.05, (48, 48), 4) == Placement(4, 5, 2)
-    assert len(Placement.covering(0.05, (48, 48)).positions((48, 48))) == 324
+    assert Stickers.covering(0.05, (48, 48), 4) == Stickers(4, 5)
+    assert len(Placement.for_images(Stickers(1, 11), (48, 48)).positions((48, 48))) == 324
 
 
 @pytest.mark.parametrize("colors", ["any", "black_and_white"])
@@ -121,10 +129,10 @@ def test_a_saturated_loss_does_not_weaken_stickers_in_inks(key):
 def test_the_printability_score_holds_the_hidden_colours_at_the_palette(key):
     palette = np.float32([[0.3, 0.3, 0.3], [1.0, 1.0, 1.0]])
     grey = np.full((1, 24, 24, 3), 0.5, "f")
-    examples = Example(key[None], grey, np.ones(1, int), mask=MASK[None])
+    examples = Example(key[None], grey, Misclassify(np.ones(1, int)), mask=MASK[None])
 
     def inks_used(weight):
-        attack = RP2(PGD(Stickers(), 60, 0.02), jax.numpy.asarray(palette), weight)
+        attack = RP2(PGD(MaskedStickers(), 60, 0.02), jax.numpy.asarray(palette), weight)
         return len(np.unique(iterate(attack, LINEAR, examples, 60).point[0, MASK]))
 
     assert (inks_used(100.0), inks_used(0.0)) == (1, 2)

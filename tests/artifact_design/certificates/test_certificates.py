@@ -27,7 +27,7 @@ def test_bounds_hold_every_point_of_the_box(random_model, monkeypatch):
     images, labels = rng.random((6, 5, 4, 3), np.float32), np.arange(6) % 5
 
     def margins(points):
-        logits = network.logits(points)
+        logits = network.outputs(points)
         return logits - logits[np.arange(6), labels, None]
 
     bound = jax.jit(worst_logits)

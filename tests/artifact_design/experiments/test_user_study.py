@@ -19,7 +19,7 @@ from artifact_design.experiments.user_study import questionnaire
 from artifact_design.experiments.user_study.answer_files import read_answers
 from artifact_design.experiments.user_study.answers import outlier_limit
 from patch3d.core.errors import InputError
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 

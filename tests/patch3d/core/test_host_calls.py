@@ -11,7 +11,7 @@ import os, sys
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import jax, numpy as np, patch3d
 jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
-from patch3d.core import devices
+from patch3d.core import sharding
 from patch3d.core.errors import input_problem
 from patch3d.models.description import Inputs
 from patch3d.models.hosted import HostedModel
@@ -31,9 +31,9 @@ images = np.zeros((8, 224, 224, 3), "f")
 @jax.jit
 def climb(images):
     '''Each step has work on every device, and then an exchange between them.'''
-    gradient = jax.grad(lambda some: model.logits(some)[:, 0].sum())
+    gradient = jax.grad(lambda some: model.outputs(some)[:, 0].sum())
     def step(_, images):
-        return images + 224**2 * devices.whole(devices.spread(gradient, images))
+        return images + 224**2 * sharding.replicate(sharding.map_on_devices(gradient, images))
     return jax.lax.fori_loop(0, 3, step, images)
 """
 
@@ -87,8 +87,8 @@ model = HostedModel("the model", inputs, ("",), signalling, None).classifier()
 @jax.jit
 def repeat(images, steps):
     def of_part(some):
-        return jax.lax.fori_loop(0, steps, lambda _, x: x * model.logits(x)[:, None, None], some)
-    return devices.spread(of_part, images)
+        return jax.lax.fori_loop(0, steps, lambda _, x: x * model.outputs(x)[:, None, None], some)
+    return sharding.map_on_devices(of_part, images)
 
 try:
     with handling(interrupt, signal.SIGTERM), stopping_host_calls(interrupt):

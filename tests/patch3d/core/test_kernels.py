@@ -125,7 +125,7 @@ def test_a_users_function_keeps_its_values_and_loses_xlas_slow_operations():
         return lax.conv(x, oblong, (1, 1), "SAME").mean((2, 3))
 
     classifier, x = Classifier.from_function(function, 5), rng.random((2, 16, 17, 3), np.float32)
-    assert_same_with_gradients(classifier.logits, function, x)
-    program = jax.jit(jax.grad(lambda x: classifier.logits(x).sum())).lower(x).as_text()
+    assert_same_with_gradients(classifier.outputs, function, x)
+    program = jax.jit(jax.grad(lambda x: classifier.outputs(x).sum())).lower(x).as_text()
     assert program.count("stablehlo.convolution") == 1  # The oblong kernel's gradient.
     assert "select_and_scatter" not in program

@@ -79,7 +79,7 @@ def test_a_module_is_known_by_its_state_also_within_a_function():
     def digests():
         classifier = patch3d.from_torch(module, mean=0, std=1, input_size=4)
         alone = model_record("python:a:b", classifier)["model_sha256"]
-        return {alone, function_sha256(lambda x: classifier.logits(x))}
+        return {alone, function_sha256(lambda x: classifier.outputs(x))}
 
     before = digests()
     assert digests() == before

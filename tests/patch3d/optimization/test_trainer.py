@@ -40,7 +40,7 @@ def test_the_papers_recipe_is_adam_on_the_log_probability(key, photos):
     @jax.grad
     def gradient(patch):
         drawn = jax.vmap(lambda x: patch3d.render_patch(patch, x, patch3d.Pose(z=4.0)))(images)
-        return -jax.nn.log_softmax(model.logits(drawn))[:, 1].mean()
+        return -jax.nn.log_softmax(model.outputs(drawn))[:, 1].mean()
 
     patch, adam = jnp.full((5, 5, 3), 0.5), optax.adam(0.05)
     state = adam.init(patch)

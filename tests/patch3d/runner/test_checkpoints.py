@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from patch3d.runner import checkpoints
-from patch3d.runner.runs import Run
+from patch3d.runner.run import Run
 
 
 class State(NamedTuple):
@@ -32,7 +32,7 @@ def train(folder, disturb=lambda step: 1.0):
     start = State(
         jnp.int32(0), jnp.zeros(20), jnp.asarray(np.random.default_rng(0).random(10**5, "f"))
     )
-    return Run(folder).train("model", start, advance, 20).losses.tolist(), starts[0]
+    return Run(folder).checkpoints.train("model", start, advance, 20).losses.tolist(), starts[0]
 
 
 def logged(folder):

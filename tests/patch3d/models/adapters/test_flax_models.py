@@ -49,4 +49,6 @@ def test_a_module_of_one_channel_sees_grey_photos_whole(key):
     variables = Linen().init(key, grey, False)
     model = patch3d.from_flax(Linen(), variables, input_size=4, call={"train": False})
     assert model.preprocessing == patch3d.Preprocessing((4, 4), 1.0, channels=1)
-    np.testing.assert_allclose(model.logits(grey), Linen().apply(variables, grey, False), atol=1e-5)
+    np.testing.assert_allclose(
+        model.outputs(grey), Linen().apply(variables, grey, False), atol=1e-5
+    )

@@ -76,7 +76,7 @@ UNIT = {"mean": 0, "std": 1}
 
 
 def gradient(model, images):
-    return jax.grad(lambda x: jax.nn.log_softmax(model.logits(x))[:, 0].sum())(images)
+    return jax.grad(lambda x: jax.nn.log_softmax(model.outputs(x))[:, 0].sum())(images)
 
 
 @pytest.mark.parametrize("batch", ["N", 1, 5])
@@ -126,7 +126,7 @@ def test_one_channel_and_half_precision(tmp_path, photos):
     model = patch3d.load_classifier(file, **UNIT)
     assert model.preprocessing == patch3d.Preprocessing((6, 8), 1.0, channels=1)
     grey = photos(6, 8)[..., :1]
-    np.testing.assert_allclose(model.logits(grey), grey.mean((1, 3)), atol=2e-3)
+    np.testing.assert_allclose(model.outputs(grey), grey.mean((1, 3)), atol=2e-3)
     assert np.abs(gradient(model, grey)).min() > 0
 
 

@@ -18,7 +18,7 @@ from patch3d.data.images import encode_png
 from patch3d.runner.main import main
 
 torch = pytest.importorskip("torch")
-from patch3d.models.adapters.torch_runner import TorchRunner
+from patch3d.models.adapters.torch_runner import TorchRunner  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -44,7 +44,7 @@ def squares(x):
 
 
 def gradient(classifier, images):
-    return jax.grad(lambda x: classifier.logits(x).sum())(images)
+    return jax.grad(lambda x: classifier.outputs(x).sum())(images)
 
 
 def assert_squares(classifier, images=IMAGES, tolerance=1e-5):
@@ -72,14 +72,16 @@ def test_a_gradient_costs_one_forward_pass_also_in_loops_and_under_vmap():
 def test_graphs_do_not_pile_up_and_late_or_repeated_backward_passes_are_right():
     seen = []
     classifier = wrapped(lambda x: seen.append(weakref.ref(x)) or squares(x))
-    pullbacks = [jax.block_until_ready(jax.vjp(classifier.logits, IMAGES * k))[1] for k in range(5)]
+    pullbacks = [
+        jax.block_until_ready(jax.vjp(classifier.outputs, IMAGES * k))[1] for k in range(5)
+    ]
     gc.collect()
     assert sum(reference() is not None for reference in seen) == 1
     for k in (1, 4, 4):
         np.testing.assert_allclose(pullbacks[k](np.ones((7, 3), "f"))[0], 2 * k * IMAGES)
     gc.collect()
     assert all(reference() is None for reference in seen)
-    jacobian = jax.jacrev(lambda x: classifier.logits(x).sum(0))(IMAGES)
+    jacobian = jax.jacrev(lambda x: classifier.outputs(x).sum(0))(IMAGES)
     np.testing.assert_allclose(jacobian, 2 * IMAGES * np.eye(3)[:, None, None, None])
 
 

@@ -127,9 +127,9 @@ def test_every_interpreter_pads_even_kernels_alike(random_model, tmp_path):
     @jax.jit
     def interpreted(network):
         return {
-            "dense": network.logits(edited),
-            "windowed": network.around(images)(windows, offsets, np.arange(5)),
-            "replayed": network.logits_with(images, windows, offsets),
+            "dense": network.outputs(edited),
+            "windowed": network.windowed(images)(windows, offsets, np.arange(5)),
+            "replayed": network.outputs_with_windows(images, windows, offsets),
             "trainable": Trainable(spec).apply(variables, edited, False),
         }
 

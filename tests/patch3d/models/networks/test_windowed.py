@@ -44,11 +44,11 @@ def test_windowed_equals_dense_everywhere_edges_included(
 
         return run(network, x)
 
-    logits, gradient = with_gradient(Network.logits, edited)
+    logits, gradient = with_gradient(Network.outputs, edited)
     effect = np.abs(logits - network(images)[sources]).max()
     for function in (
-        lambda network, w: network.around(images)(w, offsets, sources),
-        lambda network, w: network.logits_with(images[sources], w, offsets),
+        lambda network, w: network.windowed(images)(w, offsets, sources),
+        lambda network, w: network.outputs_with_windows(images[sources], w, offsets),
     ):
         got, got_gradient = with_gradient(function, windows)
         np.testing.assert_allclose(got, logits, atol=1e-3 * effect, rtol=1e-5)

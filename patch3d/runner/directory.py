@@ -1,51 +1,31 @@
-"""A run directory: its settings, checkpoints and results."""
+"""A run directory's records: what the run began with, and its results."""
 
-import contextlib
-import itertools
 import json
 import platform
-import shutil
-import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
-import numpy as np
 
 from patch3d.core.errors import InputError
-from patch3d.core.hooks import Arrays, Memo
 from patch3d.core.version import __version__
-from patch3d.data.files import replacing, write_json
-from patch3d.data.stored_array import StoredArray
+from patch3d.data.files import write_json
 from patch3d.reporting.report import Findings, write_report
-from patch3d.runner.checkpoints import State, advance_saving
 from patch3d.runner.records import Record, read_record
 
 RUN_FORMAT = 2  # Format 1 had other defaults, and digests that depended on the processor.
 RESULTS_FORMAT = 1
 HISTORY = "training.json"
-_STEP_FORMAT = "0.1.0"  # The release that last changed how a saved step is stored.
-_LOCK, _CLAIMS, _STEPS = ".lock", ".claims", "unfinished_evaluation"
-_UNREADABLE = (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile)
+LOCK = ".lock"
 
 
-class FinishedElsewhere(Exception):
-    """Another task of the array has written the report."""
+class RunDirectory:
+    """One experiment's folder. Nothing is written until `begin`."""
 
-
-class Run:
-    """One experiment's folder. Nothing is written until `begin`.
-
-    With `array`, other processes work on it too. They take turns, except within `share`.
-    """
-
-    def __init__(self, folder: str | Path, array: bool = False) -> None:
-        self.array = array
+    def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).expanduser().resolve()  # Orbax takes absolute paths only.
-        self._lock = filelock.FileLock(self.folder / _LOCK)
 
     @property
     def started(self) -> bool:
@@ -75,7 +55,7 @@ class Run:
 
     def check_free(self) -> None:
         """Refuses a folder that holds someone's files, which a new run could overwrite."""
-        leftovers = {_LOCK, "run.json.partial", ".DS_Store"}
+        leftovers = {LOCK, "run.json.partial", ".DS_Store"}
         if self.folder.exists() and (
             not self.folder.is_dir()
             or (any(f.name not in leftovers for f in self.folder.iterdir()) and not self.started)
@@ -95,53 +75,6 @@ class Run:
                 "restore them, or choose another --workdir"
             )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other processes from writing to the run."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire(blocking=self.array)
-        except filelock.Timeout:
-            raise InputError(f"another process is using {self.folder}; wait for it") from None
-        try:
-            self._check_unfinished()
-            yield
-        finally:
-            self._lock.release()
-
-    def _check_unfinished(self) -> None:
-        if self.array and self.finished:
-            raise FinishedElsewhere
-
-    def share(self, jobs: Mapping[str, Callable[[], object]]) -> None:
-        """Does independent jobs, each of which keeps its result in the run and skips it if there.
-
-        A task of an array takes those that no other holds. It then waits for the rest, and
-        takes over any whose task has died.
-        """
-        if not self.array:
-            for job in jobs.values():
-                job()
-            return
-        (self.folder / _CLAIMS).mkdir(exist_ok=True)
-        self._lock.release()
-        for wait, (name, job) in itertools.product((False, True), jobs.items()):
-            claim = self.folder / _CLAIMS / name.replace("/", "-")
-            with (
-                contextlib.suppress(filelock.Timeout),
-                filelock.FileLock(f"{claim}.lock", blocking=wait),
-            ):
-                if not claim.exists():
-                    job()
-                    claim.touch()
-        self._lock.acquire()
-        self._check_unfinished()
-
-    def prepare(self, jobs: Mapping[str, Callable[[], object]]) -> None:
-        """In an array, shares jobs that fill a `memo`, from which the last task then reads."""
-        if self.array:
-            self.share(jobs)
-
     def begin(
         self, experiment: str, settings: Mapping[str, Any], inputs: Mapping[str, str]
     ) -> None:
@@ -154,47 +87,6 @@ class Run:
         self.check_unchanged("inputs", record["inputs"], inputs)
         if moved:
             write_json(self.folder / "run.json", record | {"settings": record["settings"] | moved})
-
-    def train(
-        self, name: str, state: State, advance: Callable[[State, int], State], steps: int
-    ) -> State:
-        """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
-        return advance_saving(self.folder, name, state, advance, steps)
-
-    def discard(self, name: str) -> None:
-        """Deletes a training's checkpoints, once its result is kept in another form."""
-        if (kept := self.folder / "checkpoints" / name).exists():
-            # Moved first, so that no half of one remains.
-            doomed = self.folder / _STEPS / f"discarded-{name.replace('/', '-')}"
-            shutil.rmtree(doomed, ignore_errors=True)
-            doomed.parent.mkdir(exist_ok=True)
-            shutil.rmtree(kept.rename(doomed))
-
-    def memo(self, work: str) -> Memo:
-        """Keeps the named steps of an evaluation until `forget`, so that it can resume.
-
-        `work` must differ between evaluations whose steps differ.
-        """
-
-        def recall(step: str, compute: Callable[[], Arrays]) -> Arrays:
-            file = self.folder / _STEPS / f"{_STEP_FORMAT}-{work}-{step}.npz"
-            # A step that is missing or damaged is computed again. The archive has checksums.
-            with contextlib.suppress(*_UNREADABLE), file.open("rb") as saved:
-                return dict(np.load(saved))
-            arrays = compute()
-            file.parent.mkdir(exist_ok=True)
-            with replacing(file) as partial, partial.open("wb") as stream:
-                np.savez(stream, allow_pickle=False, **arrays)
-            return arrays
-
-        return recall
-
-    def scratch(self, name: str, shape: tuple[int, ...]) -> StoredArray:
-        """An array on disk that lasts until `forget`."""
-        return StoredArray(self.folder / _STEPS / f"{name}.npy", shape)
-
-    def forget(self) -> None:
-        shutil.rmtree(self.folder / _STEPS, ignore_errors=True)
 
     def new_evaluation(self) -> Path:
         """The folder for a further evaluation: a new one, or the one that was interrupted."""
