@@ -1,5 +1,6 @@
 """How should signs be designed so that classifiers resist attack?"""
 
+from artifact_design import pictures  # noqa: F401 (It registers them.)
 from artifact_design.certificates.intervals import certify, export_properties
 from artifact_design.defenses.training import (
     DAJATDefense,

@@ -1,5 +1,6 @@
 """How well does an adversarial patch fool a classifier as the camera's 3D pose changes?"""
 
+from patch3d import pictures  # noqa: F401 (It registers them.)
 from patch3d.core.devices import use_all_cores
 from patch3d.core.version import __version__
 from patch3d.data.patch_file import export_patch, load_patch
@@ -7,6 +8,7 @@ from patch3d.data.photos import Photos, load_images
 from patch3d.evaluation.metrics import mast, mast_interval, reach
 from patch3d.evaluation.sweep import Sweep, sweep_patches, sweep_poses
 from patch3d.evaluation.worst_case import WorstCase, worst_poses
+from patch3d.goals import Goal, Imitate, Misclassify
 from patch3d.models.adapters.flax_models import from_flax
 from patch3d.models.adapters.torch_models import from_torch
 from patch3d.models.loading import load_classifier
@@ -19,6 +21,7 @@ from patch3d.rendering.poses import DrivePast, PoseGrid, PoseRange
 from patch3d.rendering.render import render_patch
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.preprocessing import Preprocessing
+from patch3d.victims.victim import Victim
 
 __all__ = [
     "PAPER_RECIPE",
@@ -26,6 +29,9 @@ __all__ = [
     "Classifier",
     "Conditions",
     "DrivePast",
+    "Goal",
+    "Imitate",
+    "Misclassify",
     "PatchConfig",
     "PatchState",
     "Photos",
@@ -35,6 +41,7 @@ __all__ = [
     "Preprocessing",
     "Surfaces",
     "Sweep",
+    "Victim",
     "WorstCase",
     "__version__",
     "export_onnx",

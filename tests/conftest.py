@@ -38,10 +38,14 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory):
-    """Keeps the command line's cache out of the user's home, and shares it between tests."""
+    """Keeps the command line's cache out of the user's home, and shares it between tests.
+
+    To keep it from one test run to the next, name a folder in `JAX_COMPILATION_CACHE_DIR`.
+    """
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    jax.config.update("jax_compilation_cache_dir", str(shared / "jax"))
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared / "jax"))
+    jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

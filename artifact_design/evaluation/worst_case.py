@@ -24,7 +24,6 @@ from patch3d.core.sharding import device_count
 from patch3d.data.photos import check_photos
 from patch3d.goals.goal import verdicts
 from patch3d.goals.misclassify import Misclassify
-from patch3d.reporting import plots
 from patch3d.victims.classifier import Classifier, top_class
 from patch3d.victims.victim import precise_outputs
 
@@ -65,16 +64,6 @@ class AttackResult:
     @property
     def warnings(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(caveat.explanation for caveat in self.caveats))
-
-    def _repr_png_(self) -> bytes:
-        shown = np.argsort(self.broken_by == "", kind="stable")[:8]
-        titles = [
-            self.broken_by[i] or ("robust" if self.robust[i] else "already wrong") for i in shown
-        ]
-        heading = f"{self.robust.sum()} of {self.robust.size} robust"
-        if self.caveats:
-            heading += ", unreliable"
-        return plots.gallery([list(self.adversarial[shown])], [titles], heading=heading)
 
 
 def _in_memory(shape: tuple[int, ...]) -> np.ndarray:

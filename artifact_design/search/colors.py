@@ -199,9 +199,6 @@ class ColorResult(NamedTuple):
     classifier: Classifier
     history: Float[Array, "iterations+1 free 3"]
 
-    def _repr_png_(self) -> bytes:
-        return self.standard._repr_png_()
-
 
 def optimize_colors(
     key: PRNGKeyArray,

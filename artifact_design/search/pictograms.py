@@ -61,9 +61,6 @@ class PictogramResult(NamedTuple):
     standard: Standard
     rounds: list[Round]
 
-    def _repr_png_(self) -> bytes:
-        return self.standard._repr_png_()
-
 
 def apply_rounds(standard: Standard, pool: Pool, rounds: Sequence[Round]) -> Standard:
     """The standard with those rounds' choices."""

@@ -11,7 +11,6 @@ from artifact_design.signs.drawings import Drawing
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.names import find_class, hint, plain_name
-from patch3d.reporting import plots
 
 SYMBOL = "symbol"  # The region that a pictogram fills.
 
@@ -191,7 +190,3 @@ class Standard:
         """The signs on white."""
         painted = np.stack([sign.painted() for sign in self.signs])
         return painted[..., :3] + 1 - painted[..., 3:]
-
-    def _repr_png_(self) -> bytes:
-        artwork, rows = self.artwork(), [np.s_[i : i + 8] for i in range(0, len(self.signs), 8)]
-        return plots.gallery([list(artwork[r]) for r in rows], [self.class_names[r] for r in rows])

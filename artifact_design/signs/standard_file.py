@@ -19,10 +19,9 @@ from artifact_design.signs.sign_page import check_fills_page, check_not_hollow
 from artifact_design.signs.standard import SYMBOL, Color, Region, Sign, Standard, as_color
 from patch3d.core.errors import InputError
 from patch3d.core.names import hint, plain_name
-from patch3d.data.csv_tables import read_table
+from patch3d.data.csv_tables import read_table, write_csv
 from patch3d.data.files import read_text, write_bytes, write_text
 from patch3d.data.images import to_bytes
-from patch3d.reporting.report import Table, write_csv
 
 FORMAT_VERSION = 1
 MAX_SIGNS, MAX_REGIONS = 500, 32
@@ -152,7 +151,7 @@ def save_standard(folder: str | Path, standard: Standard) -> Path:
             channels = to_bytes(region.color) if region.color else ["", "", ""]
             table.append([index, sign.name, region.name, color_name(region), *channels, name])
     header = ["class", "name", "region", "color", "red", "green", "blue", "artwork"]
-    write_csv(folder / _COLORS, Table(header, table))
+    write_csv(folder / _COLORS, header, table)
     document = {"format_version": FORMAT_VERSION, "name": standard.name, "signs": entries}
     write_text(folder / _FILE, tomli_w.dumps(document))
     return folder / _FILE

@@ -1,16 +1,17 @@
-"""Reading CSV files as programs write them and as spreadsheets save them again."""
+"""CSV files: reading them as programs and spreadsheets save them, and writing them safely."""
 
 import csv
 import io
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import Any
 
 from patch3d.core.errors import InputError
-from patch3d.data.files import read_text
+from patch3d.data.files import read_text, replacing
 
 _OPEN_QUOTE = "a quote opens here and takes in the next lines; close it, or remove it"
 
@@ -120,3 +121,16 @@ def _has_open_quote(lines: list[str], separator: str, columns: int) -> bool:
         return True
     # A second stray quote closes the first, and leaves valid CSV.
     return sum(line.count(separator) >= columns - 1 for line in lines) > 1
+
+
+def write_csv(file: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if is_formula else cell
+
+    lines = chain([header], rows)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(file) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
+        csv.writer(stream).writerows(map(inert, line) for line in lines)

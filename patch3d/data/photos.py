@@ -15,7 +15,6 @@ from patch3d.core.checks import as_float, check_images
 from patch3d.data.images import read_photos
 from patch3d.data.labels import Unlabelled
 from patch3d.data.listing import list_photos
-from patch3d.reporting.report import contact_sheet
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.preprocessing import Preprocessing
 
@@ -56,9 +55,6 @@ class Photos:
     def images(self) -> Float[np.ndarray, "n h w channels"]:
         """`pixels`, which are bytes, as floats in [0, 1]."""
         return as_float(self.pixels[:])
-
-    def _repr_png_(self) -> bytes:
-        return contact_sheet(self.pixels, self.files).png
 
 
 def load_images(

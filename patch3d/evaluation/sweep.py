@@ -20,7 +20,6 @@ from patch3d.rendering.conditions import Conditions
 from patch3d.rendering.geometry import DEFAULT_SIDE, Camera, Pose
 from patch3d.rendering.poses import PoseGrid
 from patch3d.rendering.render import Rig
-from patch3d.reporting import plots
 from patch3d.victims.classifier import Classifier
 
 
@@ -36,18 +35,6 @@ class Sweep:
     def success(self) -> Float[np.ndarray, "*grid"]:
         """At each pose, the share of all images that are classified as the target."""
         return (self.predictions == self.target).mean(0)
-
-    def _repr_png_(self) -> bytes | None:
-        axes = self.grid.axes
-        if len(axes) == 1:
-            panel = plots.Panel(
-                {f"class {self.target}": (next(iter(axes.values())), success_rates([self]))}
-            )
-            return plots.rate_curves([[panel]], next(iter(axes)), "success")
-        if len(axes) == 2:
-            (across, x), (down, y) = axes.items()
-            return plots.heatmaps([[plots.Heatmap(x, y, self.success)]], across, down)
-        return None
 
 
 def success_rates(sweeps: Sequence[Sweep]) -> list[Rate]:

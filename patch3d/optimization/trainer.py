@@ -23,7 +23,6 @@ from patch3d.optimization.pyramid_adam import pyramid_adam
 from patch3d.rendering.geometry import Camera
 from patch3d.rendering.poses import PoseRange
 from patch3d.rendering.render import Rig
-from patch3d.reporting import plots
 from patch3d.victims.classifier import Classifier
 
 _MAX_STATE_BYTES = 8 * 2**30
@@ -58,10 +57,6 @@ class PatchState:
     optimizer: Any
     step: Int[Array, ""]
     losses: Float[Array, "*k steps"]
-
-    def _repr_png_(self) -> bytes:
-        rows = self.patch if self.patch.ndim == 5 else self.patch[None, None]
-        return plots.gallery([list(row[:8]) for row in rows[:8]], inches=2)
 
 
 @pytree

@@ -1,9 +1,7 @@
 """What an evaluation found, and writing it as results, records and a self-contained page."""
 
 import base64
-import csv
 import dataclasses
-import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
@@ -13,7 +11,8 @@ import jinja2
 import numpy as np
 
 from patch3d.core.checks import as_float
-from patch3d.data.files import replacing, write_text
+from patch3d.data.csv_tables import write_csv
+from patch3d.data.files import write_text
 from patch3d.data.stored_array import StoredArray
 from patch3d.reporting import plots
 from patch3d.reporting.fonts import read_key
@@ -88,7 +87,7 @@ def write_report(folder: Path, findings: Findings, provenance: Mapping[str, Any]
         for figure in (block for block in blocks if isinstance(block, Figure)):
             (folder / "figures" / f"{figure.name}.png").write_bytes(figure.png)
     for name, table in findings.records.items():
-        write_csv(folder / f"{name}.csv", table)
+        write_csv(folder / f"{name}.csv", table.header, table.rows)
     for name, array in findings.arrays.items():
         array.file.replace(folder / f"{name}.npy")
     page = fill_template(
@@ -103,16 +102,3 @@ def fill_template(package: str, name: str, **values: Any) -> str:
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
     template = (resources.files(package) / name).read_text("utf-8")
     return environment.from_string(template).render(**values)
-
-
-def write_csv(file: Path, table: Table) -> None:
-    """Text that a spreadsheet would take for a formula gets a leading apostrophe."""
-
-    def inert(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{cell}" if is_formula else cell
-
-    rows = itertools.chain([table.header], table.rows)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(file) as partial, partial.open("w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream).writerows(map(inert, row) for row in rows)
