@@ -7,16 +7,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-_SIGMAS = (0.0, 1.5, 4.0)  # Of each level's blur, in texels of a patch that is 64 wide.
+from patch3d.core.blur import renormalized_gaussian_matrix
 
-
-def _blurred(gradient: Float[Array, "*n r r 3"], sigma: float) -> Float[Array, "*n r r 3"]:
-    if not sigma:
-        return gradient
-    lines = np.arange(gradient.shape[-2])
-    weights = np.exp(-0.5 * ((lines[:, None] - lines) / (sigma * len(lines) / 64)) ** 2)
-    matrix = np.where(weights > 1e-6, weights / weights.sum(1, keepdims=True), 0).astype(np.float32)
-    return jnp.einsum("ih,...hwc,jw->...ijc", matrix, gradient, matrix)
+_SIGMAS = (0.0, 1.5, 4.0)  # Of each level's blur, in texels of a patch of the width below.
+_REFERENCE_WIDTH = 64
+_NEGLIGIBLE = 1e-6  # Of a blur's central weight. Far smaller ones would be slow denormals.
 
 
 def pyramid_adam(
@@ -25,13 +20,32 @@ def pyramid_adam(
     """The sum of Adam's steps on the gradient and on two ever more blurred copies of it.
 
     Fine detail differs from pose to pose and drowns the coarse pattern that all poses
-    share; with moments of its own, that pattern moves at full speed. Each level weighs
-    `coarse` times the one before, so 0 gives plain Adam.
+    share. With moments of its own, that pattern moves at full speed.
+
+    Args:
+        rate: Adam's learning rate at each step.
+        momentum: The decay rate of Adam's first moment.
+        coarse: The weight of each level relative to the one before. 0 gives plain Adam.
     """
-    sigmas, adam = _SIGMAS if coarse else _SIGMAS[:1], optax.adam(rate, momentum)
+    sigmas = _SIGMAS if coarse else _SIGMAS[:1]
+    adam = optax.adam(rate, momentum)
+
+    def init(patch: Array) -> Any:
+        return adam.init([patch] * len(sigmas))
 
     def update(gradient: Array, state: Any, params: Any = None) -> tuple[Any, Any]:
         steps, state = adam.update([_blurred(gradient, sigma) for sigma in sigmas], state)
         return sum(coarse**level * step for level, step in enumerate(steps)), state
 
-    return optax.GradientTransformation(lambda patch: adam.init([patch] * len(sigmas)), update)
+    return optax.GradientTransformation(init, update)
+
+
+def _blurred(gradient: Float[Array, "*n r r 3"], sigma: float) -> Float[Array, "*n r r 3"]:
+    if not sigma:
+        return gradient
+    width = gradient.shape[-2]
+    sigma_texels = sigma * width / _REFERENCE_WIDTH
+    weights = np.asarray(renormalized_gaussian_matrix(np.arange(width), width, sigma_texels))
+    matters = weights > _NEGLIGIBLE * weights.diagonal()[:, None]
+    matrix = np.where(matters, weights, 0).astype(np.float32)
+    return jnp.einsum("ih,...hwc,jw->...ijc", matrix, gradient, matrix)
