@@ -3,7 +3,7 @@
 import sys
 
 from patch3d.experiments import EXPERIMENTS
-from patch3d.runner.main import main
+from patch3d.runner.main import run_program
 
 if __name__ == "__main__":
-    sys.exit(main(EXPERIMENTS, sys.argv[1:]))
+    run_program(EXPERIMENTS, sys.argv[1:])

@@ -22,8 +22,9 @@ from patch3d.experiments.patch import PatchSettings
 from patch3d.models.description import Description
 from patch3d.optimization.trainer import PatchTrainer
 from patch3d.runner import checkpoints
+from patch3d.runner.commands import overridden
 from patch3d.runner.flags import apply
-from patch3d.runner.main import _overridden, _recorded, main
+from patch3d.runner.main import main
 from patch3d.runner.run import Run
 
 SIGNS = [
@@ -143,21 +144,21 @@ def test_a_finished_run_is_never_overwritten(finished, flags, capsys):
 
 def test_a_description_lapses_with_the_model_that_it_described():
     saved = PatchSettings().updated({"mean": 0, "std": 1, "input_size": 32})
-    assert _overridden(saved, {"seed": "1"}).description == saved.description
-    assert _overridden(saved, {"model": "a/b", "input_size": "9"}).description == Description(
+    assert overridden(saved, {"seed": "1"}).description == saved.description
+    assert overridden(saved, {"model": "a/b", "input_size": "9"}).description == Description(
         input_size=9
     )
 
 
 def test_an_evaluations_budget_leaves_the_trainings_alone():
     saved = apply(SignsSettings(), {"defense": "ibp"})
-    evaluated = _overridden(saved, {"norm": "l2", "epsilon": "2"})
+    evaluated = overridden(saved, {"norm": "l2", "epsilon": "2"})
     assert evaluated.search == saved.search
-    recorded = _recorded(evaluated)
+    recorded = evaluated.recorded()
     assert (recorded["norm"], recorded["epsilon"]) == ("l2", 2)
     assert (recorded["train_norm"], recorded["train_epsilon"]) == ("linf", 8 / 255)
     with pytest.raises(ValueError, match="defense is fixed by training"):
-        _overridden(saved, {"defense": "pgd"})
+        overridden(saved, {"defense": "pgd"})
 
 
 def test_an_evaluation_refuses_a_budget_that_only_training_would_use(finished, capsys):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from patch3d.core.errors import InputError
+from patch3d.core.errors import InputError, one_line
 from patch3d.core.sharding import max_over_hosts, replicate
 from patch3d.data.files import copy_file
 from patch3d.runner.progress import progress_bar
@@ -20,6 +20,7 @@ from patch3d.runner.signals import handling, interrupt
 
 CHECKPOINT_SECONDS = 30.0
 _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows between calls.
+_CHUNK_GROWTH = 8  # A call has at most this many times the steps of the one before.
 _CURVE_POINTS = 2000
 
 State = TypeVar("State")
@@ -56,17 +57,54 @@ def advance_saving(
 
     SIGTERM and Ctrl-C take effect after the next save, and a second one at once.
     """
-    import orbax.checkpoint as ocp  # Slow to import, and not needed to evaluate.
-
-    received: list[int] = []
+    signals_received: list[int] = []
 
     def defer(number: int, frame: Any) -> None:
-        received.append(number)
-        if len(received) > 1:
+        signals_received.append(number)
+        if len(signals_received) > 1:
             interrupt(number)
 
-    own = jax.process_index()  # Each process has a folder of its own, and waits for no other.
-    alone = ocp.options.MultiprocessingOptions(own, {own}, f"process{own}")
+    with _manager(folder / "checkpoints" / name) as manager:
+        step = saved_step = manager.latest_step() or 0
+        if step:
+            state = _restored(manager, step, state)
+        state = replicate(state)
+        chunk = 1  # The steps in one call to the device.
+        saved_at = time.monotonic()
+        stop_signal = 0.0  # The signal that any host has received.
+        with (
+            progress_bar(name, steps, "step", step) as bar,
+            handling(defer, signal.SIGINT, signal.SIGTERM),
+        ):
+            while step < steps and not stop_signal:
+                chunk = min(chunk, steps - step)
+                began = time.monotonic()
+                state = jax.block_until_ready(advance(state, chunk))
+                now = time.monotonic()
+                step += chunk
+                chunk_seconds, unsaved_seconds, stop_signal = max_over_hosts(
+                    now - began, now - saved_at, max(signals_received, default=0)
+                )
+                _check_finite(state, step, saved_step)
+                bar.update(chunk)
+                if stop_signal or step == steps or unsaved_seconds >= CHECKPOINT_SECONDS:
+                    _save(manager, step, state, folder)
+                    _log_losses(folder / "tensorboard" / name, state, saved_step, step)
+                    saved_step = step
+                    saved_at = now
+                fitting = int(chunk * _CHUNK_SECONDS / chunk_seconds)
+                chunk = max(1, min(_CHUNK_GROWTH * chunk, fitting))
+    if stop_signal or signals_received:
+        interrupt(int(stop_signal or signals_received[0]))
+    return state
+
+
+def _manager(folder: Path) -> Any:
+    """An Orbax manager that waits for no other process, as each has a folder of its own."""
+    import orbax.checkpoint as ocp  # Slow to import, and not needed to evaluate.
+
+    process = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(process, {process}, f"process{process}")
     options = ocp.CheckpointManagerOptions(
         max_to_keep=2,
         enable_async_checkpointing=False,
@@ -74,48 +112,30 @@ def advance_saving(
         create=False,
         multiprocessing_options=alone,
     )
-    (folder / "checkpoints" / name).mkdir(parents=True, exist_ok=True)
-    with ocp.CheckpointManager(folder / "checkpoints" / name, options=options) as manager:
-        done = saved = manager.latest_step() or 0
-        if done:
-            state = _restored(manager, done, state)
-        state, chunk, saved_at, stop = replicate(state), 1, time.monotonic(), 0.0
-        with (
-            progress_bar(name, steps, "step", done) as bar,
-            handling(defer, signal.SIGINT, signal.SIGTERM),
-        ):
-            while done < steps and not stop:
-                chunk, began = min(chunk, steps - done), time.monotonic()
-                state = jax.block_until_ready(advance(state, chunk))
-                done, now = done + chunk, time.monotonic()
-                took, unsaved, stop = max_over_hosts(
-                    now - began, now - saved_at, max(received, default=0)
-                )
-                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
-                    kept = (
-                        f"the checkpoint of step {saved} is kept" if saved else "nothing was saved"
-                    )
-                    raise InputError(
-                        f"training diverged before step {done}, and {kept}; "
-                        "lower --learning_rate in a new --workdir"
-                    )
-                bar.update(chunk)
-                if stop or done == steps or unsaved >= CHECKPOINT_SECONDS:
-                    try:
-                        manager.save(
-                            done, args=ocp.args.StandardSave(jax.device_get(state)), force=True
-                        )
-                    except (OSError, ValueError) as error:
-                        raise OSError(
-                            f"cannot write a checkpoint in {folder} ({str(error)[:200]}); "
-                            "make room, and the same command resumes"
-                        ) from None
-                    _log_losses(folder / "tensorboard" / name, state, saved, done)
-                    saved, saved_at = done, now
-                chunk = max(1, min(8 * chunk, int(chunk * _CHUNK_SECONDS / took)))
-    if stop or received:
-        interrupt(int(stop or received[0]))
-    return state
+    folder.mkdir(parents=True, exist_ok=True)
+    return ocp.CheckpointManager(folder, options=options)
+
+
+def _check_finite(state: Any, step: int, saved_step: int) -> None:
+    if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+        return
+    kept = f"the checkpoint of step {saved_step} is kept" if saved_step else "nothing was saved"
+    raise InputError(
+        f"training diverged before step {step}, and {kept}; "
+        "lower --learning_rate in a new --workdir"
+    )
+
+
+def _save(manager: Any, step: int, state: Any, run_folder: Path) -> None:
+    import orbax.checkpoint as ocp
+
+    try:
+        manager.save(step, args=ocp.args.StandardSave(jax.device_get(state)), force=True)
+    except (OSError, ValueError) as error:
+        raise OSError(
+            f"cannot write a checkpoint in {run_folder} ({one_line(error)}); "
+            "make room, and the same command resumes"
+        ) from None
 
 
 def _restored(manager: Any, step: int, like: State) -> State:
@@ -125,10 +145,9 @@ def _restored(manager: Any, step: int, like: State) -> State:
     try:
         restored = manager.restore(step, args=ocp.args.StandardRestore(jax.device_get(like)))
     except Exception as error:  # Orbax and TensorStore raise all kinds, plain Exception among them.
-        cause = " ".join(str(error).split())[:120]
         raise InputError(
-            f"the checkpoint {manager.directory / str(step)} cannot be read ({cause}); delete "
-            "that folder, and the same command resumes from an earlier one or from the start"
+            f"the checkpoint {manager.directory / str(step)} cannot be read ({one_line(error)}); "
+            "delete that folder, and the same command resumes from an earlier one or from the start"
         ) from None
     return jax.tree.map(jnp.asarray, restored)
 

@@ -56,10 +56,12 @@ class RunDirectory:
     def check_free(self) -> None:
         """Refuses a folder that holds someone's files, which a new run could overwrite."""
         leftovers = {LOCK, "run.json.partial", ".DS_Store"}
-        if self.folder.exists() and (
-            not self.folder.is_dir()
-            or (any(f.name not in leftovers for f in self.folder.iterdir()) and not self.started)
-        ):
+        if self.folder.is_dir():
+            is_empty = all(file.name in leftovers for file in self.folder.iterdir())
+            is_free = is_empty or self.started
+        else:
+            is_free = not self.folder.exists()
+        if not is_free:
             raise InputError(f"{self.folder} is neither empty nor a run; choose another --workdir")
 
     def check_unchanged(self, part: str, saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
@@ -121,12 +123,12 @@ def write_results(
     """Writes the report, then `results.json`, whose presence marks the work as finished."""
     header = _header(RESULTS_FORMAT, experiment, settings, inputs)
     write_report(folder, findings, {k: header[k] for k in ("settings", "inputs", "versions")})
-    found = {
+    outcome = {
         "metrics": findings.metrics,
         "warnings": findings.warnings,
         "failure": findings.failure,
     }
-    write_json(folder / "results.json", header | found)
+    write_json(folder / "results.json", header | outcome)
 
 
 def _as_stored(value: Any) -> Any:

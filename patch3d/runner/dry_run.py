@@ -39,24 +39,28 @@ def forward_work(name: str, count: float, classifier: Classifier) -> Work:
 
 
 def estimate(works: Iterable[Work]) -> dict[str, str]:
-    lines, total = {}, 0.0
-    for name, times, sample in works:
-        seconds = [_seconds(sample)]
-        while len(seconds) < 2 or sum(seconds[1:]) < _SAMPLE_SECONDS:
-            seconds.append(_seconds(sample))
-        cost = seconds[0] + times * float(np.median(seconds[1:]))
-        lines[name], total = _duration(cost), total + cost
+    """The time of each work and of all, and the memory that sampling them took, in words."""
+    seconds = [(work.name, _expected_seconds(work)) for work in works]
+    total = sum(work_seconds for _, work_seconds in seconds)
+    lines = {name: _duration(work_seconds) for name, work_seconds in seconds}
     lines["In all"] = f"about {_duration(total)} on {jax.devices()[0].device_kind}"
     if sys.platform != "win32":
         import resource
 
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        lines["Memory"] = (
-            f"at least {peak / (2**30 if sys.platform == 'darwin' else 2**20):.1f} GiB"
-        )
+        unit_bytes = 1 if sys.platform == "darwin" else 1024
+        peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes
+        lines["Memory"] = f"at least {peak_bytes / 2**30:.1f} GiB"
     if statistics := jax.local_devices()[0].memory_stats():
         lines["Device memory"] = f"at least {statistics['peak_bytes_in_use'] / 2**30:.1f} GiB"
     return lines
+
+
+def _expected_seconds(work: Work) -> float:
+    first = _seconds(work.sample)  # It includes compiling.
+    later = [_seconds(work.sample)]
+    while sum(later) < _SAMPLE_SECONDS:
+        later.append(_seconds(work.sample))
+    return first + work.times * float(np.median(later))
 
 
 def _seconds(sample: Callable[[], Any]) -> float:

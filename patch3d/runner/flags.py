@@ -1,10 +1,10 @@
-"""Reading flagfiles and the command line into an experiment's settings."""
+"""An experiment's flags: defining them for absl from its settings, and applying their values."""
 
 import contextlib
 import difflib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,70 +13,10 @@ from absl import flags
 
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Declared, Names, Settings, refuse_ignored
-from patch3d.runner.flagfiles import Located, locate, locating, read_flagfile
+from patch3d.runner.arguments import FlagTexts, command_flags
+from patch3d.runner.flagfiles import Located, locate, locating
 
 S = TypeVar("S", bound=Settings)
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel holds the flagfiles inside the package; a checkout holds them beside it.
-PRESETS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-
-
-def read_arguments(arguments: Sequence[str], within: tuple[Path, ...] = ()) -> dict[str, str]:
-    """Each flag's text by name, with flagfiles and presets expanded in place; the last wins.
-
-    Args:
-        arguments: Words such as `--name=value`, or `--name` and then `value`.
-        within: The flagfiles being read, outermost first.
-    """
-    texts: dict[str, str] = {}
-    words = iter(arguments)
-    for word in words:
-        with locating(word):
-            name, text = _name_and_text(word, words)
-            if name == "preset":
-                texts |= _expand(_preset(text), within)
-            elif name == "flagfile":
-                folder = within[-1].parent if within else Path()
-                texts |= _expand(folder / os.path.expanduser(text), within)
-            else:
-                texts[name] = Located(text, word.where) if isinstance(word, Located) else text
-    return texts
-
-
-def _name_and_text(word: str, later_words: Iterator[str]) -> tuple[str, str]:
-    name, equals, text = word.lstrip("-").partition("=")
-    if not word.startswith("-") or not name:
-        raise InputError(f"{word!r} is not a flag; write --name=value")
-    if name in ("help", "h"):
-        return "help", text
-    if name.replace("-", "_") in ("dry_run", "array"):
-        if equals and text.lower() not in ("true", "1"):
-            raise InputError(f"--{name} is {text!r}; give it without a value, or leave it out")
-        return name.replace("-", "_"), text
-    if not equals:
-        text = next(later_words, "--")
-        if text.startswith("--"):
-            raise InputError(f"--{name} has no value; write --{name}=value")
-    return name, text
-
-
-def _preset(name: str) -> Path:
-    presets = {file.stem: file for file in sorted(PRESETS.glob("*.flags"))}
-    if name not in presets:
-        raise InputError(f"there is no preset {name!r}; choose one of {', '.join(presets)}")
-    return presets[name]
-
-
-def _expand(file: Path, within: tuple[Path, ...]) -> dict[str, str]:
-    words = read_flagfile(file)
-    if file.resolve() in within:
-        raise InputError(f"flagfile {file} includes itself")
-    texts = read_arguments(words, (*within, file.resolve()))
-    for text in texts.values():
-        if isinstance(text, Located) and text.siblings is None:
-            text.siblings = dict(texts)
-    return texts
 
 
 class _Parser(flags.ArgumentParser):
@@ -105,54 +45,53 @@ class _Parser(flags.ArgumentParser):
 
 
 def _number(text: str) -> float:
-    numerator, slash, denominator = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text).partition("/")
+    """A decimal number or a fraction, as an integer if it is whole."""
+    plain = re.sub("[\N{MINUS SIGN}\N{EN DASH}]", "-", text)
+    numerator, slash, denominator = plain.partition("/")
     value = float(Fraction(float(numerator)) / Fraction(float(denominator) if slash else 1))
     return int(value) if value.is_integer() else value
 
 
-def _define(settings: Settings) -> flags.FlagValues:
-    values = flags.FlagValues()
+def define(settings: Settings) -> flags.FlagValues:
+    """One absl flag for each of the settings, whose default is the setting's present value."""
+    defined = flags.FlagValues()
     for name, declared in settings.accepted().items():
         flags.DEFINE(
             _Parser(declared),
             name,
-            declared.value,
-            declared.rule.meaning,
-            values,
-            flags.ArgumentSerializer(),
+            default=declared.value,
+            help=declared.rule.meaning,
+            flag_values=defined,
+            serializer=flags.ArgumentSerializer(),
             module_name="The experiment's flags",
         )
-    return values
+    return defined
 
 
-def describe(settings: Settings) -> str:
-    """The flags of `settings`, for `--help`."""
-    return _define(settings).get_help(include_special_flags=False)
-
-
-def apply(settings: S, texts: dict[str, str], training: bool = True) -> S:
+def apply(settings: S, texts: FlagTexts, training: bool = True) -> S:
     """Returns `settings` with the flags applied, as `Settings.updated` applies values."""
     with _locating_setting(texts):
         settings = settings.chosen(texts)
-    values, declared = _define(settings), settings.accepted()
-    given = {}
+    defined = define(settings)
+    accepted = settings.accepted()
+    values = {}
     for name, text in texts.items():
         with locating(text):
-            if name not in declared:
-                raise InputError(f"this experiment has no flag --{name}; {_hint(name, declared)}")
+            if name not in accepted:
+                raise InputError(f"this experiment has no flag --{name}; {_hint(name, accepted)}")
             try:
-                values[name].parse(str(text))
+                defined[name].parse(str(text))
             except flags.Error as error:
                 raise InputError(str(error)) from None
-        value = values[name].value
-        if declared[name].rule.path and value and os.path.exists(os.path.expanduser(value)):
+        value = defined[name].value
+        if accepted[name].rule.path and value and os.path.exists(os.path.expanduser(value)):
             value = str(Path(value).expanduser().absolute())
-        given[name] = value
+        values[name] = value
     with _locating_setting(texts):
-        return settings.updated(given, training)
+        return settings.updated(values, training)
 
 
-def refuse_unused(settings: Settings, texts: dict[str, str], training: bool = True) -> None:
+def refuse_unused(settings: Settings, texts: FlagTexts, training: bool = True) -> None:
     """Refuses a flag that has no effect under `settings`, to which the flags have been applied.
 
     A flagfile's flag may lose its effect through later flags, as when they choose other attacks.
@@ -176,7 +115,7 @@ def _is_used_in_own_file(name: str, text: str, settings: Settings) -> bool:
 
 
 @contextlib.contextmanager
-def _locating_setting(texts: dict[str, str]) -> Iterator[None]:
+def _locating_setting(texts: FlagTexts) -> Iterator[None]:
     """Names the line of a setting that is refused within. Such a message begins with its name."""
     try:
         yield
@@ -186,9 +125,5 @@ def _locating_setting(texts: dict[str, str]) -> Iterator[None]:
 
 
 def _hint(name: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(
-        name,
-        [*known, "workdir", "flagfile", "preset", "experiment", "dry_run", "array", "hosts"],
-        n=1,
-    )
+    close = difflib.get_close_matches(name, [*known, *command_flags()], n=1)
     return f"did you mean --{close[0]}?" if close else "see --help"

@@ -14,6 +14,7 @@ from artifact_design.experiments import EXPERIMENTS
 from artifact_design.experiments.reports import design_report
 from artifact_design.experiments.reports.headline import gate_failure
 from patch3d.runner import flags
+from patch3d.runner.arguments import PRESETS, read_arguments
 from patch3d.runner.main import main
 
 RNG = np.random.default_rng(0)
@@ -147,14 +148,14 @@ def test_a_flag_without_effect_is_refused(tmp_path, capsys, given):
 
 
 def accept(*arguments):
-    texts = flags.read_arguments(arguments)
+    texts = read_arguments(arguments)
     name = texts.pop("experiment")
     (kind,) = (kind for kind in EXPERIMENTS if kind.name == name)
     flags.refuse_unused(flags.apply(kind.defaults, texts), texts)
 
 
 def test_a_flag_is_accepted_if_anything_uses_it_or_used_it_in_its_own_file(tmp_path):
-    for preset in flags.PRESETS.glob("*.flags"):
+    for preset in PRESETS.glob("*.flags"):
         accept(f"--flagfile={preset}")
     accept("--preset=signs_quick", "--attacks=roa", "--epsilon=4/255")  # Training uses it.
     accept("--preset=physical_quick", "--arms=dajat_original", "--epsilon=4/255")

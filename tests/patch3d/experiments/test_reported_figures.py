@@ -18,6 +18,7 @@ from patch3d.experiments.shared import photo_inputs
 from patch3d.experiments.transfer import TransferExperiment, TransferSettings
 from patch3d.reporting.report import Findings
 from patch3d.runner import flags
+from patch3d.runner.arguments import read_arguments
 from patch3d.runner.main import main
 from patch3d.runner.run import Run
 
@@ -235,6 +236,6 @@ def test_a_grey_picture_is_the_colour_one_as_pillow_greys_it(channels):
 def test_the_documented_command_gives_the_papers_recipe():
     page = (Path(__file__).parents[3] / "docs/patches.md").read_text()
     (line,) = re.findall(r"^python train.py (.*paper_recipe.*)$", page, re.MULTILINE)
-    texts = flags.read_arguments(shlex.split(line))
+    texts = read_arguments(shlex.split(line))
     del texts["workdir"], texts["experiment"]
     assert flags.apply(PatchSettings(), texts).values().items() >= patch3d.PAPER_RECIPE.items()

@@ -6,12 +6,13 @@ from artifact_design.experiments import EXPERIMENTS
 from patch3d.core.errors import InputError
 from patch3d.experiments.patch import PatchSettings
 from patch3d.runner import flags
+from patch3d.runner.arguments import preset_files, read_arguments
 
 CLEAN = "--target=mail box\n--yaw_deg=-40,40\n--learning_rate=0.125\n--steps=1000\n"
 
 
 def parse(*arguments):
-    return flags.apply(PatchSettings(), flags.read_arguments(arguments))
+    return flags.apply(PatchSettings(), read_arguments(arguments))
 
 
 @pytest.mark.parametrize(
@@ -58,8 +59,8 @@ def test_a_flagfile_as_people_type_it_gives_the_clean_settings(tmp_path, text):
 )
 def test_a_flagfiles_value_is_as_typed(tmp_path, typed, value):
     (tmp_path / "a.flags").write_text(f"--images={typed}\n--dry_run\n")
-    texts = flags.read_arguments([f"--flagfile={tmp_path}/a.flags"])
-    assert texts == {"images": value, "dry_run": ""}
+    texts = read_arguments([f"--flagfile={tmp_path}/a.flags"])
+    assert texts == {"images": value, "dry_run": "true"}
 
 
 @pytest.mark.parametrize(
@@ -119,12 +120,12 @@ def test_a_bad_flag_names_its_cause(argument, message):
         parse(argument)
 
 
-@pytest.mark.parametrize("preset", [file.stem for file in flags.PRESETS.glob("*.flags")])
+@pytest.mark.parametrize("preset", preset_files())
 def test_every_preset_parses_from_another_directory_and_survives_saving(
     preset, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    texts = flags.read_arguments([f"--preset={preset}"])
+    texts = read_arguments([f"--preset={preset}"])
     name = texts.pop("experiment")
     (kind,) = (kind for kind in EXPERIMENTS if kind.name == name)
     settings = flags.apply(kind.defaults, texts)
