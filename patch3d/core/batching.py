@@ -13,6 +13,9 @@ from patch3d.core.sharding import device_count, on_each_device, pad_to_multiple,
 
 T = TypeVar("T")
 
+MAX_BYTES_IN_MEMORY = 8 * 2**30
+"""The most that one set of images may take in memory. Larger sets are streamed or refused."""
+
 _MOST_CPU_BATCHES = 16  # In one batch of an accelerator.
 # Of its memory, for each of them: twice what ViT-B's gradient takes for 8 images of 224 pixels.
 _BYTES_PER_CPU_BATCH = 3 * 2**29
