@@ -1,6 +1,8 @@
 import gc
 import json
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 import jax
@@ -84,6 +86,20 @@ def data():
     if not os.environ.get("PATCH3D_TEST_DATA"):
         pytest.skip("PATCH3D_TEST_DATA is not set")
     return Path(os.environ["PATCH3D_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def released_code(tmp_path_factory):
+    """A folder with the files of release 0.1.0."""
+    archive = subprocess.run(
+        ["git", "archive", "94f3f7c"], cwd=Path(__file__).parents[1], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("the release is not in this copy's history")
+    folder = tmp_path_factory.mktemp("release")
+    (folder / "code.tar").write_bytes(archive.stdout)
+    shutil.unpack_archive(folder / "code.tar", folder / "code", filter="data")
+    return folder / "code"
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
-"""Runs that release 0.1.0 stored, made by that release's own code, resume and evaluate today."""
+"""What release 0.1.0 stored, made by that release's own code, opens, resumes and evaluates."""
 
 import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 
+import artifact_design as ad
+import patch3d
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.data.images import encode_png
 from patch3d.models.networks.weights import CONFIG, WEIGHTS, save_model
@@ -16,11 +18,12 @@ from patch3d.runner.main import main
 
 pytestmark = pytest.mark.slow
 
-RELEASE = "94f3f7c"
 # Stops each command after its first saved step, keeps a copy, and then finishes it.
 PROGRAM = """
 import json, shutil, sys, pi_heif
 sys.modules["pillow_heif"] = pi_heif
+import artifact_design as ad
+import patch3d
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.core import checkpoints, main
 
@@ -36,20 +39,27 @@ for name, flags in json.loads(sys.argv[1]).items():
     shutil.copytree(f"../{name}/finished", f"../{name}/unfinished")
     checkpoints._log_losses, main._publish = log, publish
     assert main.main(EXPERIMENTS, command) == 0
+
+# Standards of each origin, with what that release read back from them.
+import artifact_design as ad, numpy as np
+for name, source in json.loads(sys.argv[2]).items():
+    standard = ad.load_standard(source)
+    colors = np.random.default_rng(0).integers(256, size=(len(standard.free), 3)) / 255
+    ad.save_standard(f"../standards/{name}", standard.with_colors(colors))
+    saved = ad.load_standard(f"../standards/{name}")
+    parts = dict(artwork=saved.artwork(), colors=saved.colors, names=saved.class_names)
+    np.savez(f"../standards/{name}.npz", **parts)
 """
+WHOLE_SIGN = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 100 100">
+<circle cx="50" cy="50" r="48" fill="#c1121c"/><circle cx="50" cy="50" r="38" fill="white"/>
+<rect x="30" y="40" width="40" height="{height}"/></svg>"""
 
 
 @pytest.fixture(scope="module")
-def stored(small_model, random_model, photos, tmp_path_factory):
+def stored(released_code, small_model, random_model, photos, tmp_path_factory):
     """The folder of the stored runs, and each one's flags."""
     folder = tmp_path_factory.mktemp("released")
-    archive = subprocess.run(
-        ["git", "archive", RELEASE], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("the release is not in this copy's history")
-    (folder / "code.tar").write_bytes(archive.stdout)
-    shutil.unpack_archive(folder / "code.tar", folder / "code", filter="data")
+    shutil.copytree(released_code, folder / "code")
     for index, image in enumerate(photos(48, 48)):
         (folder / f"photos/{index % 5}").mkdir(parents=True, exist_ok=True)
         (folder / f"photos/{index % 5}/{index}.png").write_bytes(encode_png(image))
@@ -68,7 +78,11 @@ def stored(small_model, random_model, photos, tmp_path_factory):
             *(f"--images={folder}/photos", "--epsilon=0.1/255", *attack),
         ],
     }
-    program = [sys.executable, "-c", PROGRAM, json.dumps(flags)]
+    (folder / "svgs").mkdir()
+    for height in (8, 20):
+        (folder / f"svgs/bar {height}.svg").write_text(WHOLE_SIGN.format(height=height))
+    standards = {"drawn": "gtsrb7", "lettered": "plates", "traced": f"{folder}/svgs"}
+    program = [sys.executable, "-c", PROGRAM, json.dumps(flags), json.dumps(standards)]
     made = subprocess.run(program, cwd=folder / "code", capture_output=True, text=True)
     assert made.returncode == 0, made.stderr
     return folder, flags
@@ -121,3 +135,23 @@ def test_a_stored_run_evaluates_to_its_own_figures(stored, name):
     before = metrics(run)
     assert main(EXPERIMENTS, ["eval", f"--workdir={run}"]) == 0
     assert_same_figures(metrics(run / "evaluations/001"), before)
+
+
+@pytest.mark.parametrize("name", ["drawn", "lettered", "traced"])
+def test_a_stored_standard_opens_as_that_release_read_it(stored, name):
+    expected = np.load(stored[0] / f"standards/{name}.npz")
+    standard = ad.load_standard(stored[0] / "standards" / name)
+    assert list(standard.class_names) == list(expected["names"])
+    np.testing.assert_array_equal(standard.colors, expected["colors"])
+    np.testing.assert_allclose(standard.artwork(), expected["artwork"], atol=1e-6)
+
+
+def test_a_stored_runs_products_open_and_start_new_runs(stored, tmp_path):
+    folder, flags = stored
+    signs = folder / "signs/finished"
+    standard = ad.load_standard(signs / "optimized")
+    np.testing.assert_allclose(standard.colors, metrics(signs)["optimized"]["colors"], atol=1e-6)
+    assert patch3d.load_classifier(signs).class_names == standard.class_names
+    command = ["train", f"--workdir={tmp_path}", *flags["signs"], f"--standard={signs}/optimized"]
+    assert main(EXPERIMENTS, command) == 0
+    assert metrics(tmp_path)["original"]["colors"] == metrics(signs)["optimized"]["colors"]

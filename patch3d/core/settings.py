@@ -130,15 +130,15 @@ class Settings:
 
     def declared(self) -> dict[str, Declared]:
         """Every setting by name, nested ones included."""
-        found = {declared.name: declared for declared in self._own()}
+        by_name = {declared.name: declared for declared in self._own()}
         for field in self._variants():
             names = {kind: name for name, kind in field.metadata["kinds"].items()}
             kind = type(getattr(self, field.name))
-            name = names.get(kind, kind.__name__)
-            found[field.name] = Declared(field.name, str, False, field.metadata["choice"], name)
+            choice = names.get(kind, kind.__name__)
+            by_name[field.name] = Declared(field.name, str, False, field.metadata["choice"], choice)
         for group in self._groups().values():
-            found |= group.declared()
-        return found
+            by_name |= group.declared()
+        return by_name
 
     def accepted(self) -> dict[str, Declared]:
         """Every name that `updated` takes: those that are declared, and those that are followed."""

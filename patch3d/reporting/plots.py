@@ -59,22 +59,26 @@ def gallery(
     heading: str = "",
 ) -> bytes:
     """Rows of images in [0, 1]; `titles[i]` stands above row i."""
-    png, columns = io.BytesIO(), max(map(len, rows))
-    with _drawing(
-        columns * inches + 0.3, len(rows) * inches + 0.3 * sum(map(bool, [heading, *titles])), png
-    ) as (figure, drawable):
+    png = io.BytesIO()
+    columns = max(map(len, rows))
+    text_lines = sum(map(bool, [heading, *titles]))
+    width = columns * inches + 0.3
+    height = len(rows) * inches + 0.3 * text_lines
+    with _drawing(width, height, png) as (figure, drawable):
         if heading:
             figure.suptitle(drawable(heading))
-        for (i, j), axes in np.ndenumerate(figure.subplots(len(rows), columns, squeeze=False)):
+        grid = figure.subplots(len(rows), columns, squeeze=False)
+        for (row, column), axes in np.ndenumerate(grid):
             axes.set(xticks=[], yticks=[], frame_on=False)
-            if j < len(rows[i]):
-                axes.imshow(np.clip(np.asarray(rows[i][j]), 0, 1), cmap="gray", vmin=0, vmax=1)
-                if i < len(titles) and titles[i]:
-                    lines = drawable(titles[i][j]).splitlines()
+            if column < len(rows[row]):
+                image = np.clip(np.asarray(rows[row][column]), 0, 1)
+                axes.imshow(image, cmap="gray", vmin=0, vmax=1)
+                if row < len(titles) and titles[row]:
+                    lines = drawable(titles[row][column]).splitlines()
                     wrapped = (_wrapped(line, int(15 * inches), max_lines=2) for line in lines)
                     axes.set_title("\n".join(wrapped), fontsize=8)
-            if j == 0 and row_names:
-                axes.set_ylabel(_wrapped(drawable(row_names[i]), int(14 * inches), max_lines=3))
+            if column == 0 and row_names:
+                axes.set_ylabel(_wrapped(drawable(row_names[row]), int(14 * inches), max_lines=3))
     return png.getvalue()
 
 
@@ -97,12 +101,14 @@ def _panels(
 
 def rate_curves(rows: Sequence[Sequence[Panel]], x_label: str, y_label: str) -> bytes:
     """A grid of panels, whose curves have their intervals."""
-    png, columns = io.BytesIO(), len(rows[0])
-    with _drawing(max(7, 2.4 * columns + 1.6), 1.2 + 2 * len(rows), png) as (figure, drawable):
-        for axes, (curves, _, shaded) in _panels(figure, drawable, rows):
-            if shaded:
-                axes.axvspan(*shaded, color="tab:green", alpha=0.15)
-            for name, (x, rates) in curves.items():
+    png = io.BytesIO()
+    width = max(7, 2.4 * len(rows[0]) + 1.6)
+    height = 1.2 + 2 * len(rows)
+    with _drawing(width, height, png) as (figure, drawable):
+        for axes, panel in _panels(figure, drawable, rows):
+            if panel.shaded:
+                axes.axvspan(*panel.shaded, color="tab:green", alpha=0.15)
+            for name, (x, rates) in panel.curves.items():
                 value, low, high = np.array([(r["value"], r["low"], r["high"]) for r in rates]).T
                 (line,) = axes.plot(x, 100 * value, marker=".", markersize=4, label=drawable(name))
                 axes.fill_between(x, 100 * low, 100 * high, color=line.get_color(), alpha=0.2, lw=0)
@@ -127,14 +133,14 @@ class Heatmap(NamedTuple):
 def heatmaps(rows: Sequence[Sequence[Heatmap]], x_label: str, y_label: str) -> bytes:
     """A grid of heatmaps, from white at 0 to red at 1."""
     png = io.BytesIO()
-    with _drawing(max(5.5, 2.2 * len(rows[0]) + 1.2), max(4, 2 * len(rows) + 0.4), png) as (
-        figure,
-        drawable,
-    ):
-        for axes, (x, y, shares, _, box) in _panels(figure, drawable, rows):
-            mesh = axes.pcolormesh(x, y, np.transpose(shares), cmap="Reds", vmin=0, vmax=1)
-            if box:
-                (left, right), (bottom, top) = box
+    width = max(5.5, 2.2 * len(rows[0]) + 1.2)
+    height = max(4, 2 * len(rows) + 0.4)
+    with _drawing(width, height, png) as (figure, drawable):
+        for axes, heatmap in _panels(figure, drawable, rows):
+            shares = np.transpose(heatmap.shares)
+            mesh = axes.pcolormesh(heatmap.x, heatmap.y, shares, cmap="Reds", vmin=0, vmax=1)
+            if heatmap.box:
+                (left, right), (bottom, top) = heatmap.box
                 corners = [left, right, right, left, left], [bottom, bottom, top, top, bottom]
                 axes.plot(*corners, color="black", marker=".", scalex=False, scaley=False)
         figure.colorbar(mesh, ax=figure.axes, label="success", shrink=0.6)
@@ -182,8 +188,8 @@ def strips(shares: Mapping[str, np.ndarray], y_label: str) -> bytes:
         axes = figure.subplots()
         for x, values in enumerate(shares.values()):
             for value, count in zip(*np.unique(values, return_counts=True), strict=True):
-                spread = min(0.02 * (count - 1), 0.35) * np.linspace(-1, 1, count)
-                axes.plot(x + spread, np.full(count, 100 * value), ".", color=f"C{x}", alpha=0.7)
+                offsets = min(0.02 * (count - 1), 0.35) * np.linspace(-1, 1, count)
+                axes.plot(x + offsets, np.full(count, 100 * value), ".", color=f"C{x}", alpha=0.7)
             if len(values):
                 axes.hlines(100 * values.mean(), x - 0.4, x + 0.4, "black")
         names = list(map(drawable, shares))
@@ -198,9 +204,8 @@ def loss_curves(losses: Mapping[str, ArrayLike]) -> bytes:
         axes = figure.subplots()
         for name, values in losses.items():
             spans = np.array_split(np.asarray(values), min(np.size(values), 200))
-            axes.plot(
-                np.cumsum([len(s) for s in spans]), [s.mean() for s in spans], label=drawable(name)
-            )
+            last_steps = np.cumsum([len(span) for span in spans])
+            axes.plot(last_steps, [span.mean() for span in spans], label=drawable(name))
         axes.set(xlabel="step", ylabel="training loss", ylim=(0, None))
         figure.legend(loc="outside right upper")
     return png.getvalue()
