@@ -7,6 +7,7 @@ from jaxtyping import Array
 
 from patch3d import Classifier
 from patch3d.models.networks.folded import Folded
+from patch3d.models.networks.layers import conv_padding, pool_padding
 from patch3d.models.networks.network import FoldedModel, built_in
 
 
@@ -15,12 +16,18 @@ class _Plain(Folded):
         self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Array:
         kernel, bias = self.weights[name]
-        how = (stride, stride), [(size // 2, size // 2)] * 2
-        layout = ("NHWC", "HWIO", "NHWC")
-        return lax.conv_general_dilated(x, kernel, *how, dimension_numbers=layout) + bias
+        y = lax.conv_general_dilated(
+            x,
+            kernel,
+            window_strides=(stride, stride),
+            padding=[(conv_padding(size),) * 2] * 2,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+        return y + bias
 
     def max_pool(self, x: Array, size: int, stride: int) -> Array:
-        return nn.max_pool(x, (size, size), (stride, stride), [((size - 1) // 2,) * 2] * 2)
+        padding = pool_padding(size)
+        return nn.max_pool(x, (size, size), (stride, stride), [(padding, padding)] * 2)
 
     def average(self, x: Array) -> Array:
         return x.mean((1, 2))
@@ -31,5 +38,6 @@ def _logits(model: FoldedModel, images: Array) -> Array:
 
 
 def plain_function(network: Classifier) -> Classifier:
+    """The same weights as a user's function, which gets no windowed inference."""
     function = Partial(_logits, built_in(network, "the benchmark"))
     return Classifier.from_function(function, network.num_classes)

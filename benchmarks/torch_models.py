@@ -31,7 +31,8 @@ class Mode:
 
     def runner(self, model: Any, size: int, batch: int | None = None) -> Callable[[Tensor], Tensor]:
         """Calls the job's model in this mode. It is compiled only for batches of size `batch`."""
-        model, training = model.to(DEVICE), model.training
+        model = model.to(DEVICE)
+        training = model.training
         batch = batch if self.name == "compiled" else None
         compiled = torch.compile(model, dynamic=False) if batch else model
         if not self._per_image:
@@ -41,7 +42,10 @@ class Mode:
             model.train(training)
 
         def run(images: Tensor) -> Tensor:
-            self.flops += self._per_image * len(images) * (1 + images.requires_grad + 2 * training)
+            passes = 1  # Each gradient costs as much as the forward pass.
+            passes += 1 if images.requires_grad else 0
+            passes += 2 if training else 0
+            self.flops += self._per_image * len(images) * passes
             if len(images) == batch:
                 frozen = not (training or images.requires_grad)
                 with (

@@ -16,6 +16,9 @@ T = TypeVar("T")
 MAX_BYTES_IN_MEMORY = 8 * 2**30
 """The most that one set of images may take in memory. Larger sets are streamed or refused."""
 
+_PIXELS_IN_CACHE = 2**17  # A CPU's batch has up to twice this many, within these limits:
+_LEAST_CPU_BATCH_SIZE = 8
+_MOST_CPU_BATCH_SIZE = 64
 _MOST_CPU_BATCHES = 16  # In one batch of an accelerator.
 # Of its memory, for each of them: twice what ViT-B's gradient takes for 8 images of 224 pixels.
 _BYTES_PER_CPU_BATCH = 3 * 2**29
@@ -24,7 +27,7 @@ _BYTES_PER_CPU_BATCH = 3 * 2**29
 def device_memory() -> float:
     """The bytes that JAX may use on this host's smallest device; infinite if none has a limit."""
     statistics = [device.memory_stats() or {} for device in jax.local_devices()]
-    return min(each.get("bytes_limit", math.inf) for each in statistics)
+    return min(of_device.get("bytes_limit", math.inf) for of_device in statistics)
 
 
 def default_batch_size(shape: tuple[int, ...]) -> int:
@@ -32,8 +35,8 @@ def default_batch_size(shape: tuple[int, ...]) -> int:
 
     On an accelerator it is halved until it suits the card's memory.
     """
-    fitting = 2**17 // math.prod(shape)
-    size = min(max(2 ** fitting.bit_length(), 8), 64)
+    fitting = _PIXELS_IN_CACHE // math.prod(shape)
+    size = min(max(2 ** fitting.bit_length(), _LEAST_CPU_BATCH_SIZE), _MOST_CPU_BATCH_SIZE)
     if jax.default_backend() == "cpu":
         return size
     multiple = np.clip(device_memory() / _BYTES_PER_CPU_BATCH, 1, _MOST_CPU_BATCHES)
@@ -77,25 +80,30 @@ def sum_over_batches(function: Callable[[Any, jax.Array], Any], tree: Any, limit
     `real` is 1 for each example, and 0 for the copies that fill the last batch. With fewer
     examples than devices, it is left to `function` to use them.
     """
-    count, function = len(jax.tree.leaves(tree)[0]), jax.jit(function)  # Traced once.
+    function = jax.jit(function)  # So that it is traced once.
+    count = len(jax.tree.leaves(tree)[0])
     parts = device_count() if count >= device_count() else 1
     size = even_batch_size(math.ceil(count / parts), limit)
 
     def total(examples: Any) -> Any:
         batches = in_batches(examples, size)
         shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], batches))
-        return lax.scan(
-            lambda total, batch: (jax.tree.map(jnp.add, total, function(*batch)), None),
-            jax.tree.map(jnp.zeros_like, shapes),
-            batches,
-        )[0]
+
+        def add(so_far: Any, batch_and_real: Any) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, so_far, function(*batch_and_real)), None
+
+        result, _ = lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), batches)
+        return result
+
+    def total_as_row(examples: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[None], total(examples))
 
     real = np.pad(np.ones(count, np.float32), (0, -count % (parts * size)))
     examples = pad_to_multiple(tree, parts * size), real
     if parts == 1:
         return total(examples)
-    each = on_each_device(lambda some: jax.tree.map(lambda x: x[None], total(some)), examples)
-    return jax.tree.map(lambda leaf: leaf.sum(0), replicate(each))
+    by_device = on_each_device(total_as_row, examples)
+    return jax.tree.map(lambda leaf: leaf.sum(0), replicate(by_device))
 
 
 def map_batches(function: Callable[[Any], Any], tree: Any, batch_size: int) -> Any:

@@ -15,7 +15,11 @@ def check_images(
     if not isinstance(images, jax.Array):
         images = np.asarray(images)
     channels = (3, 4) if alpha else (1, 3)
-    if images.ndim != 3 + batched or images.shape[-1] not in channels or 0 in images.shape:
+    if (
+        images.ndim != (4 if batched else 3)
+        or images.shape[-1] not in channels
+        or 0 in images.shape
+    ):
         expected = "(n, height, width, 3)" if batched else "(height, width, 3)"
         raise InputError(f"{name}: got shape {images.shape}; give channels-last RGB, {expected}")
     if images.dtype == np.uint8:

@@ -9,7 +9,9 @@ from PIL import ImageColor
 
 from patch3d.core.errors import InputError
 
-_LUMA_RED, _LUMA_BLUE = 0.299, 0.114  # ITU-R BT.601, as Pillow and torchvision make grey.
+# The weights of ITU-R BT.601, with which Pillow and torchvision make grey.
+_LUMA_RED = 0.299
+_LUMA_BLUE = 0.114
 
 
 def luma(colors: Float[ArrayLike, "*n 3"]) -> Float[Array, "*n 1"]:

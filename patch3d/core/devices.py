@@ -24,8 +24,11 @@ def core_count() -> int:
 def use_all_cores() -> None:
     """Makes each CPU core, up to four, a device, which is faster than XLA's threads alone.
 
-    The number stays as it is once JAX has computed, or if it is set already. Either way this
-    adds to `XLA_FLAGS`, so that a paused run does not abort.
+    Call it before JAX first computes anything. The number of devices stays as it is after that,
+    or if `JAX_NUM_CPU_DEVICES` or `XLA_FLAGS` has set it. Batches are then split among the
+    devices, each of which holds a copy of the weights. The command line does this by itself.
+
+    In every case this lengthens two timeouts in `XLA_FLAGS`, so that a paused run does not abort.
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if _PATIENCE not in flags:
@@ -42,9 +45,9 @@ def connect(hosts: str, index: int | None = None, count: int | None = None) -> N
             jax.distributed.initialize()
         else:
             jax.distributed.initialize(
-                hosts,
-                count,
-                index,
+                coordinator_address=hosts,
+                num_processes=count,
+                process_id=index,
                 cluster_detection_method="deactivate",
                 coordinator_bind_address=os.environ.get("JAX_COORDINATOR_BIND_ADDRESS", hosts),
             )

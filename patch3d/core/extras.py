@@ -7,6 +7,7 @@ from patch3d.core.errors import InputError
 
 
 def optional(module: str, extra: str, purpose: str) -> Any:
+    """Imports `module`, or says that `purpose` needs the `extra` that installs it."""
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:

@@ -14,6 +14,7 @@ Memo = Callable[[str, Callable[[], Arrays]], Arrays]
 
 
 def no_memo(name: str, compute: Callable[[], Arrays]) -> Arrays:
+    """The `Memo` that keeps nothing."""
     return compute()
 
 

@@ -15,8 +15,12 @@ def plain_name(name: str) -> str:
 
 def hint(word: str, known: Collection[str]) -> str:
     """The end of an error's message: the nearest known word, or all of them."""
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f"did you mean {close[0]!r}?" if close else f"choose among {', '.join(known)}"
+    return _did_you_mean(word.lower(), known, most=1) or f"choose among {', '.join(known)}"
+
+
+def _did_you_mean(word: str, known: Collection[str], most: int) -> str | None:
+    close = difflib.get_close_matches(word, known, n=most)
+    return f"did you mean {' or '.join(map(repr, close))}?" if close else None
 
 
 def listed(text: str, known: Collection[str], what: str) -> list[str]:
@@ -42,7 +46,7 @@ def find_class(class_names: Sequence[str], target: int | str) -> int:
             )
         return int(target)
     wanted = plain_name(target)
-    synonyms = [[plain_name(s) for s in name.split(",")] for name in class_names]
+    synonyms = [[plain_name(part) for part in name.split(",")] for name in class_names]
     matches = [i for i, name in enumerate(class_names) if wanted == plain_name(name)]
     matches = matches or [i for i, names in enumerate(synonyms) if wanted in names]
     if len(matches) == 1:
@@ -50,10 +54,6 @@ def find_class(class_names: Sequence[str], target: int | str) -> int:
     if matches:
         options = " or ".join(f"{i} ({class_names[i]})" for i in matches)
         raise InputError(f"target {target!r} names several classes; give the index: {options}")
-    close = difflib.get_close_matches(wanted, {s for names in synonyms for s in names})
-    hint = (
-        f"did you mean {' or '.join(map(repr, close))}?"
-        if close
-        else f"they begin with {class_names[:3]}"
-    )
-    raise InputError(f"target {target!r} is not one of the classes; {hint}")
+    known = {name for names in synonyms for name in names}
+    advice = _did_you_mean(wanted, known, most=3) or f"they begin with {class_names[:3]}"
+    raise InputError(f"target {target!r} is not one of the classes; {advice}")

@@ -27,7 +27,8 @@ def pytree(cls: type[T]) -> type[T]:
         return children, (cls, *(getattr(node, name) for name in statics))
 
     def unflatten(data: tuple[Any, ...], children: Any) -> T:
-        return cls(**dict(zip([*statics, *leaves], [*data[1:], *children], strict=True)))
+        _, *static_values = data
+        return cls(**dict(zip([*statics, *leaves], [*static_values, *children], strict=True)))
 
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
     return cls

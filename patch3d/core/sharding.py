@@ -29,11 +29,9 @@ def _sharding(*axes: str | None) -> NamedSharding:
 
 def shard(tree: Any) -> Any:
     """Within `jit`: lets the compiler split what follows along the leading axis."""
-    return (
-        tree
-        if device_count() == 1
-        else jax.lax.with_sharding_constraint(tree, _sharding(EXAMPLES_AXIS))
-    )
+    if device_count() == 1:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, _sharding(EXAMPLES_AXIS))
 
 
 def replicate(tree: Any) -> Any:
@@ -59,15 +57,20 @@ def pad_to_multiple(tree: Any, multiple: int, axis: int = 0) -> Any:
 def on_each_device(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
     """Gives each device a part of `tree`'s examples, and joins their results end to end."""
     sharding = _sharding(*[None] * axis, EXAMPLES_AXIS)
-    specs = {"mesh": sharding.mesh, "in_specs": sharding.spec, "out_specs": sharding.spec}
-    each = jax.shard_map(lambda part: raise_together(function(part)), **specs, check_vma=False)  # type: ignore[call-overload]
-    return each(pad_to_multiple(tree, device_count(), axis))
+    on_parts = jax.shard_map(
+        lambda part: raise_together(function(part)),
+        mesh=sharding.mesh,
+        in_specs=sharding.spec,
+        out_specs=sharding.spec,
+        check_vma=False,
+    )
+    return on_parts(pad_to_multiple(tree, device_count(), axis))
 
 
 def map_shards(function: Callable[[Any], Any], tree: Any, axis: int = 0) -> Any:
     """`function(tree)`, for a function that treats each example alone. The result stays split."""
     count = jax.tree.leaves(tree)[0].shape[axis]
-    if 1 in (count, device_count()):
+    if count == 1 or device_count() == 1:
         return function(tree)
     results = on_each_device(function, tree, axis)
     return jax.tree.map(lambda leaf: jax.lax.slice_in_dim(leaf, 0, count, axis=axis), results)

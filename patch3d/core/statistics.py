@@ -35,7 +35,8 @@ def rate(outcomes: ArrayLike, groups: ArrayLike | None = None) -> Rate:
     trials = np.asarray(outcomes, bool)
     if trials.ndim == 0 or trials.size == 0:
         raise InputError(f"got outcomes of shape {trials.shape}; a rate needs at least one")
-    p, shares = float(trials.mean()), trials.reshape(len(trials), -1).mean(1)
+    p = float(trials.mean())
+    shares = trials.reshape(len(trials), -1).mean(1)
     if groups is None:
         low, high = interval(shares, trials.size)
     else:
@@ -47,9 +48,11 @@ def rate(outcomes: ArrayLike, groups: ArrayLike | None = None) -> Rate:
 
 def interval(shares: np.ndarray, trials: int) -> tuple[float, float]:
     """Wilson's interval for the mean of independent units' shares of `trials` trials in all."""
-    units, p = len(shares), float(shares.mean())
-    varied = trials > units > 1 and 0 < p < 1
-    return _wilson(p, _effective(p, shares.var(ddof=1) / units, units, trials) if varied else units)
+    units = len(shares)
+    p = float(shares.mean())
+    if not (trials > units > 1 and 0 < p < 1):  # Nothing shows how far a unit's trials agree.
+        return _wilson(p, units)
+    return _wilson(p, _effective(p, shares.var(ddof=1) / units, least=units, most=trials))
 
 
 def grouped_interval(shares: np.ndarray, groups: ArrayLike, trials: int) -> tuple[float, float]:
@@ -79,6 +82,7 @@ def _wilson(p: float, n: float) -> tuple[float, float]:
 
 
 def format_rate(rate: Rate) -> str:
+    """As in "50.0% (5 of 10; 95% interval 23.7% to 76.3%)"."""
     return (
         f"{rate['value']:.1%} ({rate['count']:,} of {rate['total']:,}; "
         f"95% interval {rate['low']:.1%} to {rate['high']:.1%})"

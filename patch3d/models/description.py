@@ -1,4 +1,9 @@
-"""What a model's weights do not say: its classes and its preprocessing."""
+"""What a model's weights do not say: its classes and its preprocessing.
+
+Two parties may say it, each only in part. A `UserDescription` is what the user says, through the
+flags or keywords of `Description`. A `SelfDescription` is what the model's own files say.
+`UserDescription.inputs` joins them into `Inputs`, which are complete, and which models keep.
+"""
 
 import contextlib
 import contextvars
@@ -6,7 +11,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import numpy as np
 from jaxtyping import Array
@@ -14,10 +19,12 @@ from jaxtyping import Array
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Numbers, Settings, option
 from patch3d.data.files import read_text
+from patch3d.victims.jax_function import KERNELS
 from patch3d.victims.preprocessing import CROP_MODES, INTERPOLATIONS, Preprocessing
 
 DEFAULT_MODEL = "timm/resnet50.tv_in1k"
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 Images = TypeVar("Images", Array, np.ndarray)
 
@@ -40,22 +47,46 @@ def _option(help: str, *limits: float, **rule: Any) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Description(Settings):
-    """What the user says of a model. It overrides what the model's own files say."""
+    """The settings that describe a model. Each one given overrides what its own files say."""
 
-    class_names: str | None = _option("A text file with a class's name on each line.", path=True)
-    input_size: Numbers | None = _option("The model's input: a side, or height,width.", 1, 4096)
-    crop_fraction: float | None = _option("How much of a photo's short side is kept.", 0.01, 1)
-    interpolation: str | None = _option("How photos are resized.", choices=INTERPOLATIONS)
-    crop_mode: str | None = _option("Whether photos keep their proportions.", choices=CROP_MODES)
-    mean: Numbers | None = _option("Subtracted from RGB in [0, 1]: one number or three.", -1, 1)
-    std: Numbers | None = _option("What that is divided by; 1/255 feeds 0 to 255.", 1e-6, 10)
-    channels: int | None = _option("3 for a model of RGB images, or 1 for one of grey.", 1, 3)
+    class_names: str | None = _option(
+        "A text file with the name of one of the model's classes on each line.", path=True
+    )
+    input_size: Numbers | None = _option(
+        "The size of the model's input in pixels: a side, or height,width.", 1, 4096
+    )
+    crop_fraction: float | None = _option(
+        "The share of a photo's short side that is kept for the model's input.", 0.01, 1
+    )
+    interpolation: str | None = _option(
+        "How photos are resized for the model.", choices=INTERPOLATIONS
+    )
+    crop_mode: str | None = _option(
+        "Whether photos keep their proportions (center) or are stretched (squash).",
+        choices=CROP_MODES,
+    )
+    mean: Numbers | None = _option(
+        "What the model subtracts from pixels in [0, 1]: one number, or three for RGB.", -1, 1
+    )
+    std: Numbers | None = _option(
+        "What the model divides pixels by, after subtracting the mean; 1/255 feeds it 0 to 255.",
+        1e-6,
+        10,
+    )
+    channels: int | None = _option("The model's input channels: 3 for RGB, or 1 for grey.", 1, 3)
     assume: str | None = _option(
-        "Whose size, crop, mean and std apply where neither flags nor files give them.",
+        "The data set whose size, crop, mean and std apply where no flag or file gives them.",
         choices=tuple(_ASSUMPTIONS),
     )
-    logits_output: str | None = _option("Which of several outputs: a name, or a position from 0.")
-    weights_key: str | None = _option("Which of a checkpoint's several sets of weights.")
+    logits_output: str | None = _option(
+        "Which of the model's several outputs holds its logits: a name, or a position from 0."
+    )
+    weights_key: str | None = _option("Which of a checkpoint's several sets of weights to load.")
+    kernels: str | None = _option(
+        "How a JAX model from python: runs on a CPU: with our faster convolution and pooling, "
+        "which round differently (fast, the default), or with nothing replaced (as_written).",
+        choices=KERNELS,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,9 +99,41 @@ class Description(Settings):
             raise InputError(f"input_size is {self.input_size}; give whole pixels")
 
 
+class InputKeywords(TypedDict, total=False):
+    """The fields of `Description` that apply to every model, as Python callers give them."""
+
+    class_names: Sequence[str] | str | Path | None
+    input_size: int | Sequence[int] | None
+    crop_fraction: float | None
+    interpolation: str | None
+    crop_mode: str | None
+    mean: float | Sequence[float] | None
+    std: float | Sequence[float] | None
+    channels: int | None
+    assume: str | None
+
+
+class TorchKeywords(InputKeywords, total=False):
+    """Those that apply to a PyTorch module."""
+
+    logits_output: str | int | None
+
+
+class FlaxKeywords(InputKeywords, total=False):
+    """Those that apply to a Flax module."""
+
+    kernels: str | None
+
+
+class DescriptionKeywords(TorchKeywords, FlaxKeywords, total=False):
+    """All the fields of `Description`."""
+
+    weights_key: str | None
+
+
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """A model's classes and what it expects of an image.
+    """A model's classes and what it expects of an image, with nothing left open.
 
     Attributes:
         class_names: Empty until they, or their number, are known.
@@ -135,7 +198,7 @@ class Inputs:
 
 
 @dataclasses.dataclass(frozen=True)
-class Stated:
+class SelfDescription:
     """What a model, or the files beside it, say.
 
     Attributes:
@@ -148,21 +211,28 @@ class Stated:
     class_names: tuple[str, ...] = ()
     bgr: bool = False
 
-    def updated(self, **values: Any) -> "Stated":
+    def updated(self, **values: Any) -> "SelfDescription":
         return dataclasses.replace(self, values={**self.values, **values})
 
 
 @dataclasses.dataclass(frozen=True)
-class Given:
-    """A `Description`, with the class names that it points to."""
+class UserDescription:
+    """What the user says of a model.
+
+    Attributes:
+        description: The flags or keywords.
+        class_names: Those of the file or list that was given. Empty if none was.
+    """
 
     description: Description
     class_names: tuple[str, ...]
 
     @staticmethod
-    def from_keywords(keywords: Mapping[str, Any]) -> "Given":
-        """In Python, `class_names` may be the names themselves, and `logits_output` an integer."""
-        values = dict(keywords)
+    def from_keywords(
+        keywords: Mapping[str, Any], config: Description | None = None
+    ) -> "UserDescription":
+        """Keywords override `config`. `class_names` may be a list, and `logits_output` a number."""
+        values = {**(config.values() if config else {}), **keywords}
         names: Sequence[Any] | str | Path | None = values.pop("class_names", None)
         if isinstance(names, str | Path):
             names = _read_names(Path(names))
@@ -170,19 +240,25 @@ class Given:
             values["logits_output"] = str(values["logits_output"])
         values["assume"] = values.get("assume") or _assumed.get()
         class_names = () if names is None else tuple(map(str, names))
-        return Given(Description().updated(values), class_names)
+        return UserDescription(Description().updated(values), class_names)
+
+    def values(self) -> dict[str, Any]:
+        """The settings that were given, apart from the class names."""
+        values = self.description.values()
+        return {name: value for name, value in values.items() if value is not None}
 
     def refuse(self, name: str, reason: str) -> None:
         """Raises an error if the user gave this field, which would have no effect."""
         if (value := getattr(self.description, name)) is not None:
             raise InputError(f"{name} is {value!r}, but {reason}; leave it out")
 
-    def inputs(self, model: str, stated: Stated) -> Inputs:
+    def inputs(self, model: str, stated: SelfDescription) -> Inputs:
         """Joins what the user and the model say. A guess would give a wrong figure silently."""
         assumed = _ASSUMPTIONS.get(self.description.assume or "", {})
-        given = {name: v for name, v in self.description.values().items() if v is not None}
         try:
-            joined = Description().updated({**_NEUTRAL, **assumed, **stated.values, **given})
+            joined = Description().updated(
+                {**_NEUTRAL, **assumed, **stated.values, **self.values()}
+            )
         except (TypeError, ValueError) as error:
             raise InputError(f"in the configuration of {model}, {error}") from None
         missing = ["mean and std"] if joined.mean is None else []

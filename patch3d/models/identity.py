@@ -12,7 +12,6 @@ from jax.extend import core
 
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
-from patch3d.core.kernels.rewrite import with_our_kernels
 from patch3d.core.settings import CODE
 from patch3d.data.files import file_digest
 from patch3d.models.adapters.flax_models import FlaxModel
@@ -24,6 +23,7 @@ from patch3d.models.networks.network import Network
 from patch3d.models.networks.weights import CONFIG
 from patch3d.models.tensor_files import PICKLED, weight_sets
 from patch3d.victims.classifier import Classifier
+from patch3d.victims.jax_function import AS_WRITTEN, JaxFunction
 
 _RELEASED_WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model")
 
@@ -37,7 +37,7 @@ def model_record(source: str | Path, classifier: Classifier) -> dict[str, str]:
     """
     inputs = _inputs(classifier)
     parts: list[Any] = [classifier.class_names, inputs.choices if inputs else ()]
-    model = _unwrapped(classifier).func
+    model = _adapter(classifier)
     if isinstance(model, HostedModel):
         parts.append(model.digests)
     if not str(source).startswith(CODE):
@@ -60,41 +60,49 @@ def _file_digests(weights: Path) -> list[str]:
 def _unwrapped(classifier: Classifier) -> Any:
     """The classifier's function without our kernels, which only a CPU gets."""
     forward = classifier.forward
-    return forward.args[0] if forward.func is with_our_kernels else forward
+    return forward.function if isinstance(forward, JaxFunction) else forward
+
+
+def _adapter(classifier: Classifier) -> HostedModel | FlaxModel | None:
+    """What runs the classifier's module or ONNX file, if it has one."""
+    function = getattr(_unwrapped(classifier), "func", None)
+    return function if isinstance(function, HostedModel | FlaxModel) else None
 
 
 def _inputs(classifier: Classifier) -> Inputs | None:
     """None for a plain function, whose normalisation is its own affair."""
     if isinstance(classifier, Network):
         return classifier.model.spec.inputs
-    model = _unwrapped(classifier).func
-    return model.inputs if isinstance(model, HostedModel | FlaxModel) else None
+    model = _adapter(classifier)
+    return model.inputs if model else None
 
 
 def _preprocessing_text(classifier: Classifier) -> str:
-    how = classifier.preprocessing
+    preprocessing = classifier.preprocessing
     words = [
-        f"input_size={how.size[0]},{how.size[1]}",
-        f"channels={how.channels}",
-        f"crop_fraction={how.crop_fraction:.9g}",
-        f"crop_mode={how.crop_mode}",
-        f"interpolation={how.interpolation}",
+        f"input_size={preprocessing.size[0]},{preprocessing.size[1]}",
+        f"channels={preprocessing.channels}",
+        f"crop_fraction={preprocessing.crop_fraction:.9g}",
+        f"crop_mode={preprocessing.crop_mode}",
+        f"interpolation={preprocessing.interpolation}",
     ]
     if inputs := _inputs(classifier):
         for name, values in [("mean", inputs.mean), ("std", inputs.std)]:
-            numbers = (f"{value:.9g}" for value in np.broadcast_to(values, how.channels))
+            per_channel = np.broadcast_to(values, preprocessing.channels)
+            numbers = (f"{value:.9g}" for value in per_channel)
             words.append(f"{name}={','.join(numbers)}")
         words += ["channel_order=bgr"] if inputs.bgr else []
         words += inputs.choices
+    if isinstance(classifier.forward, JaxFunction) and classifier.forward.kernels == AS_WRITTEN:
+        words.append(f"kernels={AS_WRITTEN}")
     return " ".join(words)
 
 
 def _program_digest(classifier: Classifier) -> str:
     """The SHA-256 of a JAX function's weights, of what it closes over, and of its operations."""
-    how = classifier.preprocessing
     function = _unwrapped(classifier)
     keys = [jax.random.key(0)] if classifier.randomized else []
-    images = jax.ShapeDtypeStruct((2, *how.size, how.channels), np.float32)
+    images = jax.ShapeDtypeStruct((2, *classifier.preprocessing.shape), np.float32)
     # With one device chosen, a classifier within the function is not split among the others.
     with jax.default_device(jax.local_devices()[0]):
         program = jax.make_jaxpr(lambda *arguments: function(*arguments))(*keys, images)
@@ -125,11 +133,10 @@ def _contents(program: Any) -> Iterator[Any]:
 
 def released_digest(classifier: Classifier) -> str:
     """The `model_sha256` that the first release recorded for this model, on this machine."""
-    model = classifier.forward.func
+    model = getattr(classifier.forward, "func", None)
     if not isinstance(model, HostedModel):
         return digest(classifier)
-    how = classifier.preprocessing
-    images = np.random.default_rng(0).random((2, *how.size, how.channels), np.float32)
+    images = np.random.default_rng(0).random((2, *classifier.preprocessing.shape), np.float32)
     ranking = on_worker(model.logits, images).argsort()[:, -10:].astype(np.int32)
     return digest((np.frombuffer(model.digests[0].encode(), np.uint8), ranking))
 

@@ -5,9 +5,10 @@ import importlib
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from patch3d.core.errors import InputError, one_line
+from patch3d.core.keywords import lists_settings
 from patch3d.core.settings import CODE
 from patch3d.data.files import read_json
 from patch3d.models import hub
@@ -15,8 +16,9 @@ from patch3d.models.adapters import onnx_models, timm_models, torch_models, tran
 from patch3d.models.description import (
     DEFAULT_MODEL,
     Description,
-    Given,
-    Stated,
+    DescriptionKeywords,
+    SelfDescription,
+    UserDescription,
     assuming,
     default_names,
 )
@@ -31,29 +33,42 @@ from patch3d.models.networks.weights import (
 )
 from patch3d.models.tensor_files import PICKLED, Tensors, read_tensors
 from patch3d.victims.classifier import Classifier
+from patch3d.victims.jax_function import JaxFunction
 
 _FILES_IN_FOLDER = (WEIGHTS, hub.PICKLED_WEIGHTS, "model.onnx")
 
 
-def load_classifier(source: str | Path = DEFAULT_MODEL, **description: Any) -> Classifier:
+@lists_settings(Description())
+def load_classifier(
+    source: str | Path = DEFAULT_MODEL,
+    *,
+    config: Description | None = None,
+    **description: Unpack[DescriptionKeywords],
+) -> Classifier:
     """Loads a model with its preprocessing and class names.
+
+    The settings override what the model says of itself, as in a `config.json` beside its weights.
+    In Python, `class_names` may also be a list.
 
     Args:
         source: A timm or transformers name on huggingface.co, perhaps with `@revision`; a
             safetensors, PyTorch or ONNX file; a folder that holds `model.safetensors`; a run
             directory; or `python:module:function`, for a function that returns a PyTorch module
-            or a `Classifier`.
-        description: `Description`'s fields, which override a `config.json` beside the
-            weights. `class_names` may also be a list.
+            or a `Classifier`. Only the last of these runs any code.
+        config: The settings below as one object. Keywords override it.
+
+    Returns:
+        A classifier from channels-last images in [0, 1] to logits.
     """
-    given = Given.from_keywords(description)
+    given = UserDescription.from_keywords(description, config)
     if isinstance(source, str) and source.startswith(CODE):
-        return _from_code(source, description)
+        return _from_code(source, given)
+    given.refuse("kernels", f"it applies only to a JAX function from {CODE}module:function")
     file = locate_model(source)
-    config = _read_config(file.with_name(CONFIG))
+    stored = _read_config(file.with_name(CONFIG))
     if file.suffix.lower() == ".onnx":
-        return onnx_models.load_onnx(file, given, _stated(file, config, {}, given)).classifier()
-    return _from_weights(file, config, given)
+        return onnx_models.load_onnx(file, given, _stated(file, stored, {}, given)).classifier()
+    return _from_weights(file, stored, given)
 
 
 def _read_config(file: Path) -> dict[str, Any]:
@@ -72,15 +87,17 @@ def _read_config(file: Path) -> dict[str, Any]:
     return config
 
 
-def _stated(file: Path, config: dict[str, Any], tensors: Tensors, given: Given) -> Stated:
+def _stated(
+    file: Path, config: dict[str, Any], tensors: Tensors, given: UserDescription
+) -> SelfDescription:
     if "architecture" in config:
         return timm_models.stated_by_config(config, file.with_name(CONFIG), tensors)
     if "model_type" in config:
         return transformers_models.stated_by_config(config, file.with_name(CONFIG), given)
-    return Stated()
+    return SelfDescription()
 
 
-def _from_weights(file: Path, config: dict[str, Any], given: Given) -> Classifier:
+def _from_weights(file: Path, config: dict[str, Any], given: UserDescription) -> Classifier:
     """On the fast path if the architecture is built in, and otherwise in PyTorch."""
     tensors, weights_key = read_tensors(file, given.description.weights_key)
     stated = _stated(file, config, tensors, given)
@@ -108,7 +125,7 @@ def _from_weights(file: Path, config: dict[str, Any], given: Given) -> Classifie
     return Network.from_variables(spec, to_variables(with_torchvision_names(tensors), spec, file))
 
 
-def _recognized(file: Path, tensors: Tensors) -> tuple[dict[str, Any], Stated]:
+def _recognized(file: Path, tensors: Tensors) -> tuple[dict[str, Any], SelfDescription]:
     """The config that bare weights suggest. They say nothing of their preprocessing."""
     recognized = recognize(with_torchvision_names(tensors))
     if recognized is None:
@@ -118,27 +135,32 @@ def _recognized(file: Path, tensors: Tensors) -> tuple[dict[str, Any], Stated]:
         )
     architecture, classes = recognized
     is_grey = "conv1.weight" in tensors and tensors["conv1.weight"].shape[1:2] == (1,)
-    stated = Stated({"channels": 1 if is_grey else 3}, default_names(classes))
+    stated = SelfDescription({"channels": 1 if is_grey else 3}, default_names(classes))
     return {"architecture": architecture}, stated
 
 
-def _from_code(source: str, description: dict[str, Any]) -> Classifier:
+def _from_code(source: str, given: UserDescription) -> Classifier:
+    """Calls the user's function, which returns a PyTorch module or a `Classifier`."""
     module, _, function = source.removeprefix(CODE).partition(":")
     folder = os.getcwd()
     sys.path.insert(0, folder)  # As `python -m` has it.
     try:
-        with assuming(description.get("assume")):
+        with assuming(given.description.assume):
             model = getattr(importlib.import_module(module.removesuffix(".py")), function)()
     except Exception as error:  # The user's code may raise anything.
         raise InputError(f"{source} failed: {one_line(error)}") from error
     finally:
         sys.path.remove(folder)
     if not isinstance(model, Classifier):
-        return torch_models.from_torch(model, **description)
-    if any(value is not None for name, value in description.items() if name != "assume"):
+        return torch_models.wrap_module(model, given)
+    if given.class_names or given.values().keys() - {"assume", "kernels"}:
         raise InputError(
             f"{source} returns a Classifier, which has its own preprocessing; give none"
         )
+    if given.description.kernels and isinstance(model.forward, JaxFunction):
+        forward = JaxFunction(model.forward.function, given.description.kernels)
+        return dataclasses.replace(model, forward=forward)
+    given.refuse("kernels", f"{source} returns no wrapped JAX function or Flax module")
     return model
 
 
@@ -163,16 +185,30 @@ def locate_model(source: str | Path) -> Path:
 
 def _locate_in_run(folder: Path) -> Path:
     """The model that a run ended with or, failing that, the one that it attacked."""
-    for name in ("optimized", "original") if (folder / "results.json").is_file() else ():
-        if (folder / name / WEIGHTS).is_file():
-            return folder / name / WEIGHTS
-    settings = read_json(folder / "run.json")["settings"]
-    if (folder / "models").is_dir():
+    if final := _final_model(folder):
+        return final
+    # Experiments that compare many models keep them together, one folder further down.
+    if grouped := sorted(folder.glob(f"*/*/{WEIGHTS}")):
         raise InputError(
-            f"the run in {folder} has several models; give one under {folder / 'models'}"
+            f"the run in {folder} has several models; give one under {grouped[0].parents[1]}"
         )
+    settings = read_json(folder / "run.json")["settings"]
     if settings.get("model") is None:
         raise InputError(f"the run in {folder} has no model yet; finish it with train.py")
     if settings["model"].startswith(CODE) or any(map(settings.get, Description().declared())):
         raise InputError(f"the run in {folder} described its model by flags; give those instead")
     return locate_model(settings["model"])
+
+
+def _final_model(folder: Path) -> Path | None:
+    """Of the models in a finished run's own subfolders, the last one that its results report."""
+    saved = {file.parent.name: file for file in folder.glob(f"*/{WEIGHTS}")}
+    if not saved or not (folder / "results.json").is_file():
+        return None
+    reported = [name for name in read_json(folder / "results.json")["metrics"] if name in saved]
+    if reported:
+        return saved[reported[-1]]
+    if len(saved) > 1:
+        raise InputError(f"the run in {folder} has several models; give one under {folder}")
+    (only,) = saved.values()
+    return only

@@ -11,10 +11,12 @@ from patch3d.models.identity import released_description
 
 @dataclasses.dataclass(frozen=True)
 class ModelSettings(Settings):
+    """Which model is attacked, and what its own files leave unsaid."""
+
     model: str = setting(
         DEFAULT_MODEL,
-        "A name on huggingface.co; a safetensors, PyTorch or ONNX file; a run directory; "
-        "or python:module:function.",
+        "The model to attack: a name on huggingface.co; a safetensors, PyTorch or ONNX file; "
+        "a run directory; or python:module:function.",
         evaluation=True,
         path=True,
     )

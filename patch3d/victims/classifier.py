@@ -7,8 +7,8 @@ from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from patch3d.core.errors import InputError
-from patch3d.core.kernels.rewrite import with_our_kernels
 from patch3d.core.pytree import pytree
+from patch3d.victims.jax_function import FAST, JaxFunction
 from patch3d.victims.preprocessing import Preprocessing
 from patch3d.victims.victim import Victim
 
@@ -24,13 +24,21 @@ class Classifier(Victim[Array]):
         class_names: Sequence[str] | None = None,
         preprocessing: Preprocessing | None = None,
         randomized: bool = False,
+        kernels: str = FAST,
     ) -> "Classifier":
         """Wraps any JAX function from (n, h, w, 3) images in [0, 1] to (n, classes) logits.
 
-        Give large weights as `jax.tree_util.Partial(apply, weights)`: weights
-        that `function` closes over are compiled in as constants, at first use. A `randomized`
-        function is called as `function(key, images)`. `preprocessing` says how photos are read
-        for it; left out, they are resized and cropped to 224 pixels, as for ImageNet.
+        Args:
+            function: The model, with its normalisation inside. Give large weights as
+                `jax.tree_util.Partial(apply, weights)`, because weights that it closes over are
+                compiled in as constants, at first use.
+            num_classes: The number of logits for each image.
+            class_names: One for each class. Left out, the classes are named by their indices.
+            preprocessing: How photos are read for it. Left out, they are resized and cropped to
+                224 pixels, as for ImageNet.
+            randomized: The function is called as `function(key, images)`.
+            kernels: With `fast`, a CPU replaces the function's convolutions and poolings by
+                faster ones, which round differently. With `as_written`, nothing is replaced.
         """
         names = tuple(map(str, range(num_classes) if class_names is None else class_names))
         if len(names) != num_classes or num_classes < 2:
@@ -38,9 +46,11 @@ class Classifier(Victim[Array]):
                 f"got num_classes={num_classes} and {len(names)} class names; "
                 "give one name for each of at least two classes"
             )
-        # A new wrapper is traced anew, so it sees today's values of what `function` closes over.
-        wrapped = Partial(lambda *arguments: function(*arguments))
-        forward = Partial(with_our_kernels, function if isinstance(function, Partial) else wrapped)
+        if isinstance(function, Partial):
+            forward = JaxFunction(function, kernels)
+        else:
+            # A new wrapper is traced anew, so it sees today's values of what it closes over.
+            forward = JaxFunction(Partial(lambda *arguments: function(*arguments)), kernels)
         return Classifier(forward, names, preprocessing or Preprocessing(), randomized)
 
     def check_outputs(self, outputs: Array, count: int) -> None:

@@ -22,6 +22,12 @@ class Preprocessing:
     crop_mode: str = "center"
     channels: int = 3
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The height, width and channels of one input."""
+        height, width = self.size
+        return height, width, self.channels
+
     def __post_init__(self) -> None:
         object.__setattr__(self, "size", tuple(self.size))
         if self.channels not in (1, 3):

@@ -6,7 +6,6 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from patch3d.core.batching import default_batch_size, map_batches
@@ -33,7 +32,8 @@ class Victim(abc.ABC, Generic[Outputs]):
     It is a pytree, so that weights enter jitted functions as arguments, not as constants.
 
     Attributes:
-        forward: Maps a batch of images in [0, 1] to outputs, normalisation included.
+        forward: Maps a batch of images in [0, 1] to outputs, normalisation included. It is
+            itself a pytree, such as a `jax.tree_util.Partial`, whose leaves are the weights.
         class_names: One for each class. Commas separate synonyms.
         preprocessing: How `load_images` makes photos into its input.
         randomized: `forward` takes a key before the images.
@@ -41,7 +41,7 @@ class Victim(abc.ABC, Generic[Outputs]):
         deterministic: It is known to treat each image alone, and always alike.
     """
 
-    forward: Partial
+    forward: Callable[..., Outputs]
     class_names: tuple[str, ...] = static()
     preprocessing: Preprocessing = static()
     randomized: bool = static(default=False)

@@ -33,8 +33,12 @@ def output_size(length: int, size: int, stride: int, padding: int) -> int:
 
 
 def by_platform(x: Maps, cpu: Callable[[Maps], Maps], default: Callable[[Maps], Maps]) -> Maps:
-    """The CPU's kernels mix the images with other axes, so the compiler could not split them."""
-    return lax.platform_dependent(x, cpu=lambda x: map_shards(cpu, x, 2), default=default)
+    """Applies `cpu` on a CPU, and `default` on any other device.
+
+    The CPU's kernels mix the images with other axes, so the compiler could not split them among
+    devices. They are therefore given one device's images at a time.
+    """
+    return lax.platform_dependent(x, cpu=lambda x: map_shards(cpu, x, axis=2), default=default)
 
 
 def unfused(compute: Callable[[], Array], seen: Array) -> Array:
@@ -42,8 +46,10 @@ def unfused(compute: Callable[[], Array], seen: Array) -> Array:
 
     XLA ignores `optimization_barrier` there, but not a branch on `seen`, which is any array.
     """
-    value, compute = seen[(0,) * seen.ndim], jax.jit(compute)
-    always, like = (value >= 0) | ~(value > 0), jax.eval_shape(compute)
+    compute = jax.jit(compute)
+    value = seen[(0,) * seen.ndim]
+    always = (value >= 0) | ~(value > 0)  # Also for NaN, but the compiler cannot tell.
+    like = jax.eval_shape(compute)
     return lax.platform_dependent(
         cpu=lambda: lax.cond(always, compute, lambda: jnp.zeros_like(like)), default=compute
     )
@@ -56,15 +62,19 @@ def pad_to(x: Maps, before: int, rows: int, cols: int, fill: float = 0.0) -> Map
 
 
 def taps(x: Maps, size: int, stride: int, padding: int, fill: float = 0.0) -> list[Maps]:
-    """What each tap reads, row by row, as shifts of the map's phases: no gradient scatters."""
+    """What each tap of a square kernel reads for every output, row by row.
+
+    A phase holds the positions that are a whole number of strides apart. Each tap reads a shifted
+    phase, so the gradient needs no scatter.
+    """
     rows, cols = (output_size(length, size, stride, padding) for length in x.shape[:2])
     down, across = (math.ceil(length / stride) for length in x.shape[:2])
     x = pad_to(x, 0, down * stride, across * stride, fill)
     lines = jnp.unstack(x.reshape(down, stride, across, stride, *x.shape[2:]), axis=1)
-    phases, read = [jnp.unstack(line, axis=2) for line in lines], []
-    for (i, p), (j, q) in itertools.product(
-        [divmod(tap - padding, stride) for tap in range(size)], repeat=2
-    ):
+    phases = [jnp.unstack(line, axis=2) for line in lines]
+    places = [divmod(tap - padding, stride) for tap in range(size)]
+    shifted = []
+    for (i, row_phase), (j, col_phase) in itertools.product(places, repeat=2):
         pads = [(-i, rows - down + i, 0), (-j, cols - across + j, 0), (0, 0, 0), (0, 0, 0)]
-        read.append(lax.pad(phases[p][q], jnp.array(fill, x.dtype), pads))
-    return read
+        shifted.append(lax.pad(phases[row_phase][col_phase], jnp.array(fill, x.dtype), pads))
+    return shifted

@@ -5,24 +5,19 @@ from functools import partial, reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from patch3d.core.kernels.maps import Maps, by_platform, taps, unfused
+from patch3d.core.kernels.plain import plain_max_pool
 
 
 @partial(jax.jit, static_argnames=("size", "stride", "padding"))
 def max_pool(x: Maps, size: int, stride: int, padding: int) -> Maps:
-    """Max pooling. The first of equal values gets the gradient, as in PyTorch."""
+    """`plain_max_pool`. The first of equal values gets the gradient, as in PyTorch."""
     return by_platform(
         x,
         cpu=lambda x: _pool_cpu(x, size, stride, padding),
-        default=lambda x: _pool_native(x, size, stride, padding),
+        default=lambda x: plain_max_pool(x, size, stride, padding),
     )
-
-
-def _pool_native(x: Maps, size: int, stride: int, padding: int) -> Maps:
-    pads = [(padding, padding), (padding, padding), (0, 0), (0, 0)]
-    return lax.reduce_window(x, -np.inf, lax.max, (size, size, 1, 1), (stride, stride, 1, 1), pads)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
@@ -34,13 +29,17 @@ def _pool_cpu(x: Maps, size: int, stride: int, padding: int) -> Maps:
 def _pool_jvp(
     size: int, stride: int, padding: int, primals: tuple[Maps], tangents: tuple[Maps]
 ) -> tuple[Maps, Maps]:
-    y = _pool_cpu(primals[0], size, stride, padding)
+    (x,) = primals
+    (dx,) = tangents
+    y = _pool_cpu(x, size, stride, padding)
 
-    def winners() -> Maps:
-        found, read = jnp.zeros_like(y), taps(primals[0], size, stride, padding, -np.inf)
-        for index, tap in reversed(list(enumerate(read))):
-            found = jnp.where(tap == y, index, found)
-        return found
+    def first_winning_taps() -> Maps:
+        winners = jnp.zeros_like(y)
+        for index, tap in reversed(list(enumerate(taps(x, size, stride, padding, -np.inf)))):
+            winners = jnp.where(tap == y, index, winners)
+        return winners
 
-    won, moved = unfused(winners, y), taps(tangents[0], size, stride, padding, 0)
-    return y, reduce(jnp.add, (jnp.where(won == index, tap, 0) for index, tap in enumerate(moved)))
+    winners = unfused(first_winning_taps, y)
+    shifted = taps(dx, size, stride, padding, 0)
+    terms = (jnp.where(winners == index, tap, 0) for index, tap in enumerate(shifted))
+    return y, reduce(jnp.add, terms)

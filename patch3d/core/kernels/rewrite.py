@@ -37,70 +37,80 @@ def _rewritten(value: Any) -> Any:
 
 
 def _equation(equation: Any) -> Any:
-    rule, inputs = _RULES.get(equation.primitive.name), [each.aval for each in equation.invars]
-    plain = rule and all(
-        each.aval.dtype == np.float32 for each in equation.invars + equation.outvars
-    )
-    if rule and plain and inputs[0].ndim == 4 and (ours := rule(*inputs, **equation.params)):
+    if ours := _replacement(equation):
+        inputs = [variable.aval for variable in equation.invars]
         (call,) = jax.make_jaxpr(jax.jit(ours))(*inputs).eqns
         return call.replace(invars=equation.invars, outvars=equation.outvars)
-    changed = {k: new for k, old in equation.params.items() if (new := _rewritten(old)) is not old}
-    return equation.replace(params=equation.params | changed) if changed else equation
+    params = {name: _rewritten(value) for name, value in equation.params.items()}
+    same = all(params[name] is value for name, value in equation.params.items())
+    return equation if same else equation.replace(params=params)
+
+
+def _replacement(equation: Any) -> Callable[..., Array] | None:
+    """Our function for an operation on float32 maps, if we have one."""
+    rule = _RULES.get(equation.primitive.name)
+    if rule is None:
+        return None
+    inputs = [variable.aval for variable in equation.invars]
+    outputs = [variable.aval for variable in equation.outvars]
+    if inputs[0].ndim != 4 or any(array.dtype != np.float32 for array in inputs + outputs):
+        return None
+    return rule(*inputs, **equation.params)
 
 
 def _padded(maps: Array, padding: Any, fill: float) -> tuple[Array, int]:
     """Our kernels pad all sides alike, so any excess is added here."""
     least = int(np.min(padding))
-    return jnp.pad(
-        maps, [*np.subtract(padding, least), (0, 0), (0, 0)], constant_values=fill
-    ), least
+    excess = [*np.subtract(padding, least), (0, 0), (0, 0)]
+    return jnp.pad(maps, excess, constant_values=fill), least
 
 
-def _convolution(x: Any, kernel: Any, **how: Any) -> Callable[..., Array] | None:
-    (n, c, h, w), (o, i, kh, kw), (yn, yc, yh, yw) = how["dimension_numbers"]
-    groups, (stride, other) = how["feature_group_count"], how["window_strides"]
-    ones = (*how["lhs_dilation"], *how["rhs_dilation"], how["batch_group_count"])
-    square = kernel.shape[kh] == kernel.shape[kw] and stride == other
-    padded = 0 <= np.min(how["padding"]) < kernel.shape[kh]
-    if not (
-        square and padded and set(ones) == {1} and groups in {1} | {x.shape[c]} & {kernel.shape[o]}
-    ):
+def _convolution(x: Any, kernel: Any, **params: Any) -> Callable[..., Array] | None:
+    """Covers square kernels without dilation, over all channels or over each alone."""
+    x_axes, kernel_axes, y_axes = params["dimension_numbers"]
+    x_images, x_channels, x_rows, x_cols = x_axes
+    kernel_features, kernel_channels, kernel_rows, kernel_cols = kernel_axes
+    y_images, y_channels, y_rows, y_cols = y_axes
+    size = kernel.shape[kernel_rows]
+    stride, stride_across = params["window_strides"]
+    groups = params["feature_group_count"]
+
+    is_square = size == kernel.shape[kernel_cols] and stride == stride_across
+    is_dilated = {*params["lhs_dilation"], *params["rhs_dilation"]} != {1}
+    is_depthwise = groups == x.shape[x_channels] == kernel.shape[kernel_features]
+    is_grouped = params["batch_group_count"] != 1 or not (groups == 1 or is_depthwise)
+    if is_dilated or is_grouped or not is_square or not 0 <= np.min(params["padding"]) < size:
         return None
 
     def ours(x: Array, kernel: Array) -> Array:
-        maps, padding = _padded(x.transpose(h, w, n, c), how["padding"], 0)
-        y = (conv if groups == 1 else depthwise)(
-            maps, kernel.transpose(kh, kw, i, o), stride, padding
-        )
-        return jnp.moveaxis(y, range(4), (yh, yw, yn, yc))
+        maps = x.transpose(x_rows, x_cols, x_images, x_channels)
+        maps, padding = _padded(maps, params["padding"], 0)
+        kernel = kernel.transpose(kernel_rows, kernel_cols, kernel_channels, kernel_features)
+        convolve = conv if groups == 1 else depthwise
+        y = convolve(maps, kernel, stride, padding)
+        return jnp.moveaxis(y, range(4), (y_rows, y_cols, y_images, y_channels))
 
     return ours
 
 
-def _pooling(x: Any, **how: Any) -> Callable[..., Array] | None:
-    sizes, strides, padding = (
-        np.array(how[k]) for k in ("window_dimensions", "window_strides", "padding")
-    )
-    slid, rest = np.flatnonzero(sizes > 1), np.flatnonzero(sizes == 1)
-    ones = {
-        *how["base_dilation"],
-        *how["window_dilation"],
-        *strides[rest],
-        *(padding[rest].ravel() + 1),
-    }
-    if (
-        len(slid) != 2
-        or ones != {1}
-        or np.ptp(sizes[slid])
-        or np.ptp(strides[slid])
-        or padding.min() < 0
-    ):
+def _pooling(x: Any, **params: Any) -> Callable[..., Array] | None:
+    """Covers square windows without dilation, which leave the other two axes alone."""
+    sizes = np.array(params["window_dimensions"])
+    strides = np.array(params["window_strides"])
+    padding = np.array(params["padding"])
+    pooled = np.flatnonzero(sizes > 1)
+    others = np.flatnonzero(sizes == 1)
+
+    is_square = len(pooled) == 2 and np.ptp(sizes[pooled]) == np.ptp(strides[pooled]) == 0
+    is_dilated = {*params["base_dilation"], *params["window_dilation"]} != {1}
+    changes_others = (strides[others] != 1).any() or padding[others].any()
+    if is_dilated or changes_others or not is_square or padding.min() < 0:
         return None
 
     def ours(x: Array) -> Array:
-        maps, least = _padded(x.transpose(*slid, *rest), padding[slid], -np.inf)
+        maps, least = _padded(x.transpose(*pooled, *others), padding[pooled], -np.inf)
         y = max_pool(maps, int(sizes.max()), int(strides.max()), least)
-        return jnp.moveaxis(y, range(4), (*slid, *rest))
+        return jnp.moveaxis(y, range(4), (*pooled, *others))
 
     return ours
 

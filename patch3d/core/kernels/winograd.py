@@ -14,8 +14,10 @@ import numpy as np
 from jaxtyping import Array
 
 from patch3d.core.kernels.maps import Kernel, Maps, output_size
+from patch3d.core.linear import linear_map
 
 _POINTS = (0, 1, -1, 0.5, -2, 2, -0.5)  # With infinity; more would lose too much precision.
+_MOST_JOINED = 25  # Up to this many positions, both axes are mapped by one product.
 
 
 class Axis(NamedTuple):
@@ -29,7 +31,7 @@ class Axis(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        return output_size(*self[:4])
+        return output_size(self.length, self.size, self.stride, self.padding)
 
     @property
     def tiles(self) -> int:
@@ -37,7 +39,15 @@ class Axis(NamedTuple):
 
     @property
     def points(self) -> int:
-        return len(_matrices(self)[1])
+        return len(_matrices(self).taps)
+
+
+class _Matrices(NamedTuple):
+    """One axis's maps: from inputs and from outputs to (point, tile), and from taps to points."""
+
+    inputs: np.ndarray
+    taps: np.ndarray
+    outputs: np.ndarray
 
 
 def axes(length: int, size: int, stride: int, padding: int) -> list[Axis]:
@@ -64,10 +74,10 @@ def _product(first: int, second: int) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 @functools.cache
-def _matrices(axis: Axis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From inputs to (point, tile), from taps to points, and from outputs to (point, tile)."""
+def _matrices(axis: Axis) -> _Matrices:
     length, size, stride, padding, tile = axis
-    starts, parts = tile * np.arange(axis.tiles)[:, None], []
+    starts = tile * np.arange(axis.tiles)[:, None]
+    parts = []
 
     def picking(indices: np.ndarray, count: int) -> np.ndarray:
         return (indices[..., None] == np.arange(count)).astype(float)
@@ -80,7 +90,8 @@ def _matrices(axis: Axis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         inside = np.arange(inside.min(initial=tile + size), inside.max(initial=0) + 1)
         if 0 < len(inside) < len(taps):  # A map smaller than the kernel swaps roles with it.
             to_outputs, to_inputs, to_taps = _product(tile, len(inside))
-            to_outputs, read = to_outputs[:, ::-1], read[:, inside]
+            to_outputs = to_outputs[:, ::-1]
+            read = read[:, inside]
             taps = first + stride * (inside[0] + 1 - tile + np.arange(len(to_taps)))
         else:
             to_outputs, to_taps, to_inputs = _product(tile, len(taps))
@@ -92,12 +103,12 @@ def _matrices(axis: Axis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             )
         )
     inputs, kernel, outputs = map(np.concatenate, zip(*parts, strict=True))
-    return inputs.reshape(-1, length), kernel, outputs.reshape(-1, axis.outputs)
+    return _Matrices(inputs.reshape(-1, length), kernel, outputs.reshape(-1, axis.outputs))
 
 
 def _along_both(down: np.ndarray, across: np.ndarray, x: Array) -> Array:
     """Applies a matrix to each of the two leading axes."""
-    if max(down.shape) * max(across.shape) <= 25:
+    if max(down.shape) * max(across.shape) <= _MOST_JOINED:
         flat = _mapped(np.kron(down, across), x.reshape(down.shape[1] * across.shape[1], -1))
         return flat.reshape(len(down), len(across), -1)
     x = _mapped(down, x.reshape(down.shape[1], -1)).reshape(len(down), across.shape[1], -1)
@@ -107,32 +118,40 @@ def _along_both(down: np.ndarray, across: np.ndarray, x: Array) -> Array:
 def _mapped(matrix: np.ndarray, x: Array) -> Array:
     """`matrix @ x`. Its gradient gets the transpose as a constant, for XLA's faster kernel."""
 
-    @jax.custom_vjp
+    @jax.custom_jvp
     def product(x: Array) -> Array:
         return jnp.asarray(matrix, x.dtype) @ x
 
-    product.defvjp(lambda x: (product(x), None), lambda _, dy: (_mapped(matrix.mT, dy),))
+    @product.defjvp
+    def product_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        transposed = functools.partial(_mapped, matrix.mT)
+        return product(*primals), linear_map(*tangents, apply=product.fun, transposed=transposed)
+
     return product(x)
 
 
 def _transformed(kernel: Kernel, down: Axis, across: Axis, repeats: int) -> Array:
     """The weights at each point. As one product, XLA moves even the repeating out of loops."""
-    both = np.kron(_matrices(down)[1].repeat(repeats, 0), _matrices(across)[1])
+    both = np.kron(_matrices(down).taps.repeat(repeats, 0), _matrices(across).taps)
     flat = jnp.asarray(both, kernel.dtype) @ kernel.reshape(both.shape[1], -1)
     return flat.reshape(down.points, repeats, across.points, *kernel.shape[2:])
 
 
 def winograd(x: Maps, kernel: Kernel, down: Axis, across: Axis) -> Maps:
-    (rows_in, _, rows_out), (cols_in, _, cols_out) = _matrices(down), _matrices(across)
-    n, (channels, features) = x.shape[2], kernel.shape[2:]
-    shape = (down.points, down.tiles, across.points, across.tiles * n, channels)
-    points = _along_both(rows_in, cols_in, x).reshape(shape)
+    """`plain_conv`, with the stride, padding and tiles of the two axes."""
+    rows = _matrices(down)
+    cols = _matrices(across)
+    images = x.shape[2]
+    channels, features = kernel.shape[2:]
+    per_product = across.tiles * images
+    points = _along_both(rows.inputs, cols.inputs, x)
+    points = points.reshape(down.points, down.tiles, across.points, per_product, channels)
     # Repeating small weights is cheaper than reordering the maps.
-    if down.tiles == 1 or features <= 2 * shape[3]:
+    if down.tiles == 1 or features <= 2 * per_product:
         products = points @ _transformed(kernel, down, across, down.tiles)
     else:
         weights = _transformed(kernel, down, across, 1)[:, 0]
         grouped = points.swapaxes(1, 2).reshape(*weights.shape[:2], -1, channels) @ weights
         products = grouped.reshape(*weights.shape[:2], down.tiles, -1).swapaxes(1, 2)
-    y = _along_both(rows_out.T, cols_out.T, products)
-    return y.reshape(down.outputs, across.outputs, n, features)
+    y = _along_both(rows.outputs.T, cols.outputs.T, products)
+    return y.reshape(down.outputs, across.outputs, images, features)

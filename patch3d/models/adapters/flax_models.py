@@ -1,8 +1,9 @@
 """Flax Linen and NNX modules as classifiers."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +11,16 @@ from jax.tree_util import Partial
 from jaxtyping import Array
 
 from patch3d.core.errors import InputError, one_line
-from patch3d.models.description import Given, Inputs, Stated
+from patch3d.core.keywords import lists_settings
+from patch3d.models.description import (
+    Description,
+    FlaxKeywords,
+    Inputs,
+    SelfDescription,
+    UserDescription,
+)
 from patch3d.victims.classifier import Classifier
+from patch3d.victims.jax_function import FAST
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,63 +34,84 @@ class FlaxModel:
         return self.apply(variables, self.inputs.normalize(images))
 
 
+@lists_settings(Description())
 def from_flax(
     module: Any,
     variables: Any = None,
     *,
-    input_size: int | Sequence[int],
     call: dict[str, Any] | None = None,
-    **description: Any,
+    config: Description | None = None,
+    **description: Unpack[FlaxKeywords],
 ) -> Classifier:
-    """Wraps a module from channels-last images to logits.
+    """Wraps a Flax module from channels-last images to logits.
+
+    `input_size` is required. Without `mean` and `std`, the module gets pixels in [0, 1]. In
+    Python, `class_names` may also be a list.
 
     Args:
         module: An NNX module, which is copied and put in inference mode; or a Linen one.
-        variables: A Linen module's.
-        input_size: The images' side, or their height and width.
+        variables: A Linen module's variables.
         call: Further keywords for each call, such as `{"train": False}`.
-        description: As for `load_classifier`. Without `mean` and `std`, the module gets [0, 1].
-    """
-    from flax import errors, linen  # Keeps Flax out of `import patch3d`.
+        config: The settings below as one object. Keywords override it.
 
-    given = Given.from_keywords({"input_size": input_size, **description})
+    Returns:
+        A classifier of images in [0, 1], whose pytree leaves are the module's weights.
+    """
+    from flax import linen  # Keeps Flax out of `import patch3d`.
+
+    given = UserDescription.from_keywords(description, config)
     given.refuse("logits_output", "a Flax module must return its logits alone")
     given.refuse("weights_key", "a Flax module is not a checkpoint")
-    inputs = given.inputs("the module", Stated({"mean": 0, "std": 1}))
-    keywords = call or {}
+    inputs = given.inputs("the module", SelfDescription({"mean": 0, "std": 1}))
     if isinstance(module, linen.Module) == (variables is None):
         raise InputError("give an NNX module alone, or a Linen module and its variables")
-    graph = None
     if variables is None:
-        from flax import nnx  # It breaks with JAX releases that Linen survives.
-
-        module = nnx.clone(module)
-        module.eval()
-        graph, state = nnx.split(module)
-        variables = jax.tree.map(lambda leaf: leaf, state)  # Later training must not reach it.
-
-    def apply(variables: Any, normalized: Array) -> Array:
-        if graph is None:
-            return module.apply(variables, normalized, **keywords)
-        return nnx.merge(graph, variables, copy=True)(normalized, **keywords)
-
-    failures = []
-    for channels in [given.description.channels] if given.description.channels else [3, 1]:
-        images = jnp.zeros((2, *inputs.preprocessing.size, channels))
-        try:
-            logits = jax.eval_shape(apply, variables, images)
-            break
-        except (errors.FlaxError, AssertionError, TypeError, ValueError) as error:
-            failures.append(error)
+        apply, variables = _split_nnx(module, call or {})
     else:
-        raise InputError(
-            f"the module fails in inference ({one_line(failures[0])}); check input_size, and give "
-            'any keywords that it needs, as in call={"train": False}'
-        ) from failures[0]
+        apply = partial(module.apply, **(call or {}))
+
+    options = [given.description.channels] if given.description.channels else [3, 1]
+    channels, logits = _first_accepted(apply, variables, inputs, options)
     if not isinstance(logits, jax.ShapeDtypeStruct):
         raise InputError(f"the module returns a {type(logits).__name__}; return its logits alone")
     inputs = inputs.with_channels(channels).with_classes(logits.shape[-1])
-    forward = Partial(FlaxModel(apply, inputs), variables)
     return Classifier.from_function(
-        forward, logits.shape[-1], inputs.class_names, inputs.preprocessing
+        Partial(FlaxModel(apply, inputs), variables),
+        num_classes=logits.shape[-1],
+        class_names=inputs.class_names,
+        preprocessing=inputs.preprocessing,
+        kernels=given.description.kernels or FAST,
     )
+
+
+def _split_nnx(module: Any, keywords: dict[str, Any]) -> tuple[Callable[[Any, Array], Array], Any]:
+    """A pure function of the module in inference mode, and a copy of its state."""
+    from flax import nnx  # It breaks with JAX releases that Linen survives.
+
+    module = nnx.clone(module)
+    module.eval()
+    graph, state = nnx.split(module)
+
+    def apply(variables: Any, normalized: Array) -> Array:
+        return nnx.merge(graph, variables, copy=True)(normalized, **keywords)
+
+    return apply, jax.tree.map(lambda leaf: leaf, state)  # Later training must not reach it.
+
+
+def _first_accepted(
+    apply: Callable[[Any, Array], Array], variables: Any, inputs: Inputs, options: list[int]
+) -> tuple[int, Any]:
+    """The first of these numbers of channels that the module takes, and its output's shape."""
+    from flax import errors
+
+    failures = []
+    for channels in options:
+        images = jax.ShapeDtypeStruct((2, *inputs.preprocessing.size, channels), jnp.float32)
+        try:
+            return channels, jax.eval_shape(apply, variables, images)
+        except (errors.FlaxError, AssertionError, TypeError, ValueError) as error:
+            failures.append(error)
+    raise InputError(
+        f"the module fails in inference ({one_line(failures[0])}); check input_size, and give "
+        'any keywords that it needs, as in call={"train": False}'
+    ) from failures[0]

@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.host_calls import call_host, expect_host_calls
+from patch3d.core.linear import linear_map
 from patch3d.core.stopping import raise_if_stopped
 from patch3d.models.description import Inputs
 from patch3d.victims.classifier import Classifier
@@ -26,6 +27,9 @@ Pullback = Callable[[np.ndarray], np.ndarray]
 
 Linearize = Callable[[np.ndarray], tuple[np.ndarray, Pullback]]
 """`Logits` that also keeps what the backward pass needs."""
+
+Pushforward = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Maps images, and a direction in which each changes, to the derivative of their logits."""
 
 # All devices' calls take turns on one thread. The other runtime uses every core for each call,
 # and users' modules need not be thread-safe.
@@ -47,6 +51,7 @@ class HostedModel:
         digests: They stand for the model. The first is that of its weights.
         logits: Computes the logits alone.
         linearize: Computes them for a gradient, or is None if the model has none.
+        pushforward: Computes their derivative for `jax.jvp`, or is None likewise.
     """
 
     name: str
@@ -54,6 +59,7 @@ class HostedModel:
     digests: tuple[str, ...]
     logits: Logits
     linearize: Linearize | None
+    pushforward: Pushforward | None = None
 
     def __post_init__(self) -> None:
         expect_host_calls()
@@ -113,6 +119,13 @@ class HostedModel:
             _, pullback = self.linearize(_as_batch(images))
         return [pullback(slopes.reshape(tickets.size, -1)).reshape(images.shape)]
 
+    def tangent(self, images: np.ndarray, directions: np.ndarray) -> list[np.ndarray]:
+        """The derivative of the logits as the images move in these directions."""
+        if self.pushforward is None:
+            raise InputError(f"{self.name} has no forward-mode derivative; use jax.vjp or jax.grad")
+        derivatives = self.pushforward(_as_batch(images), _as_batch(directions))
+        return [derivatives.reshape(*images.shape[:-3], -1)]
+
     def run(self, method: Callable[..., list[np.ndarray]], *arrays: np.ndarray) -> list[np.ndarray]:
         """Calls one of the passes above, and words its error for the user."""
         raise_if_stopped()
@@ -126,8 +139,7 @@ class HostedModel:
 
 def trial_images(inputs: Inputs) -> np.ndarray:
     """A few normalised images of noise, each with its own brightness."""
-    how = inputs.preprocessing
-    noise = np.random.default_rng(0).random((2, *how.size, how.channels), np.float32)
+    noise = np.random.default_rng(0).random((2, *inputs.preprocessing.shape), np.float32)
     noise[1] /= 2
     return np.ascontiguousarray(inputs.normalize(noise))
 
@@ -136,7 +148,9 @@ def agree(logits: np.ndarray, expected: np.ndarray, tolerance: float = 1e-3) -> 
     """Whether logits differ by at most this share of the range of the expected ones."""
     finite = expected[np.isfinite(expected)]
     limit = tolerance * np.ptp(finite) if finite.size else 0
-    return logits.shape == expected.shape and np.allclose(logits, expected, 1e-5, limit, True)
+    if logits.shape != expected.shape:
+        return False
+    return np.allclose(logits, expected, rtol=1e-5, atol=limit, equal_nan=True)
 
 
 def _as_batch(images: np.ndarray) -> np.ndarray:
@@ -148,27 +162,50 @@ def _logits_like(model: HostedModel, images: Array) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((len(images), len(model.inputs.class_names)), np.float32)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _apply(model: HostedModel, digest: Array, images: Array) -> Array:
-    return call_host(partial(model.run, model.forward), [_logits_like(model, images)], images)[0]
+    (logits,) = call_host(partial(model.run, model.forward), [_logits_like(model, images)], images)
+    return logits
 
 
-def _apply_forward(
-    model: HostedModel, digest: Array, images: Array
-) -> tuple[Array, tuple[Array, Array]]:
+@_apply.defjvp
+def _apply_jvp(
+    model: HostedModel, primals: tuple[Array, ...], tangents: tuple[Any, ...]
+) -> tuple[Array, Array]:
+    """Serves both modes: `jax.jvp` calls `forward_mode`, and a gradient only `reverse_mode`."""
     if model.linearize is None:
         raise InputError(f"{model.name} has no gradients; attack it with Square")
+    _, images = primals
+    _, directions = tangents
+
+    def forward_mode(directions: Array, images: Array, tickets: Array) -> Array:
+        results = [_logits_like(model, images)]
+        (derivatives,) = call_host(partial(model.run, model.tangent), results, images, directions)
+        return derivatives
+
+    def reverse_mode(slopes: Array, images: Array, tickets: Array) -> Array:
+        results = [jax.ShapeDtypeStruct(images.shape, np.float32)]
+        backward = partial(model.run, model.backward)
+        (gradient,) = call_host(backward, results, images, tickets, slopes)
+        return gradient
+
+    logits, tickets = _logits_and_tickets(model, images)
+    derivatives = linear_map(
+        directions, images, tickets, apply=forward_mode, transposed=reverse_mode
+    )
+    return logits, derivatives
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _logits_and_tickets(model: HostedModel, images: Array) -> tuple[Array, Array]:
     results = [_logits_like(model, images), jax.ShapeDtypeStruct((len(images),), np.int32)]
     logits, tickets = call_host(partial(model.run, model.forward_for_gradient), results, images)
-    return logits, (images, tickets)
+    return logits, tickets
 
 
-def _apply_backward(
-    model: HostedModel, kept: tuple[Array, Array], slopes: Array
-) -> tuple[None, Array]:
-    images, tickets = kept
-    results = [jax.ShapeDtypeStruct(images.shape, np.float32)]
-    return None, call_host(partial(model.run, model.backward), results, images, tickets, slopes)[0]
-
-
-_apply.defvjp(_apply_forward, _apply_backward)
+@_logits_and_tickets.defjvp
+def _refuse_second_derivatives(model: HostedModel, primals: Any, tangents: Any) -> Any:
+    raise InputError(
+        f"{model.name} runs outside JAX, and has first derivatives only; "
+        "for higher ones, give a JAX function or a built-in architecture"
+    )

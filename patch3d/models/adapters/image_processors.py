@@ -14,17 +14,23 @@ from PIL import Image
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
 from patch3d.data.files import read_json
-from patch3d.models.description import Given, Stated
+from patch3d.models.description import SelfDescription, UserDescription
 from patch3d.models.hub import PROCESSOR_CONFIG
 
-_HEIGHT, _WIDTH = 512, 1024  # Of the pictures: far from square, to tell a crop from a stretch.
-_RISE_DOWN, _RISE_ACROSS = 0.618, 0.382  # A tilted ramp, so that rounding to bytes averages out.
+# The pictures are far from square, to tell a crop from a stretch.
+_HEIGHT = 512
+_WIDTH = 1024
+# Their ramp of brightness is tilted, so that rounding to bytes averages out.
+_RISE_DOWN = 0.618
+_RISE_ACROSS = 0.382
 _MAX_RAMP_ERROR = 2 / 255
 
 _Process = Callable[[np.ndarray], np.ndarray]
 
 
-def stated_by_processor(folder: Path, model_type: str, channels: int, given: Given) -> Stated:
+def stated_by_processor(
+    folder: Path, model_type: str, channels: int, given: UserDescription
+) -> SelfDescription:
     """The size, crop, interpolation, mean and std of the processor that is saved in `folder`."""
     file = folder / PROCESSOR_CONFIG
     read_json(file)  # For its errors.
@@ -41,14 +47,14 @@ def stated_by_processor(folder: Path, model_type: str, channels: int, given: Giv
         return _measured(process, processor)
     except Exception as error:  # The file's values may be anything.
         if given.description.mean is not None and given.description.input_size is not None:
-            return Stated()
+            return SelfDescription()
         raise InputError(
             f"the {model_type} image processor in {file} cannot be followed ({one_line(error)}); "
             "give mean, std, input_size and crop_fraction"
         ) from None
 
 
-def _measured(process: _Process, processor: Any) -> Stated:
+def _measured(process: _Process, processor: Any) -> SelfDescription:
     black, white, red = (process(np.array(color)) for color in (0, 255, (255, 0, 0)))
     height, width, _ = black.shape
     centre = (height // 2, width // 2)
@@ -63,7 +69,7 @@ def _measured(process: _Process, processor: Any) -> Stated:
     if (height, width) != (_HEIGHT, _WIDTH):  # Else it takes photos at whatever size they have.
         values |= _geometry(lambda pixels: (process(pixels)[..., 0] - offset[0]) / gain[0])
         values["interpolation"] = Image.Resampling(int(processor.resample)).name.lower()
-    return Stated(values, bgr=bgr)
+    return SelfDescription(values, bgr=bgr)
 
 
 def _geometry(brightness: _Process) -> dict[str, Any]:

@@ -14,13 +14,15 @@ from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
 from patch3d.data.files import file_digest
 from patch3d.models.adapters.chunks import Chunks
-from patch3d.models.adapters.hosted import HostedModel, Linearize, agree, on_worker, trial_images
+from patch3d.models.adapters.hosted import HostedModel, agree, on_worker, trial_images
 from patch3d.models.adapters.outputs import choose_output
 from patch3d.models.adapters.torch_models import on_jax_device
-from patch3d.models.description import Given, Stated
+from patch3d.models.description import SelfDescription, UserDescription
 
 _TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
-_CHANNELS_FIRST, _CHANNELS_LAST = (0, 3, 1, 2), (0, 1, 2, 3)
+# The order in which a model takes the axes of our channels-last images.
+_CHANNELS_FIRST = (0, 3, 1, 2)
+_CHANNELS_LAST = (0, 1, 2, 3)
 _HALF_TOLERANCE = 2e-2  # The runtimes round float16 at different steps.
 
 
@@ -40,9 +42,9 @@ class _Session:
         except Exception as error:  # Its errors share no other base class.
             raise InputError(f"{file} is not a readable ONNX model ({one_line(error)})") from None
         inputs = self._session.get_inputs()
-        sizes = [n if isinstance(n, int) and n > 0 else 0 for each in inputs for n in each.shape]
-        if len(inputs) != 1 or len(sizes) != 4 or inputs[0].type not in _TYPES:
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _TYPES:
             raise self._unusable(inputs)
+        sizes = [n if isinstance(n, int) and n > 0 else 0 for n in inputs[0].shape]
         if sizes[1] in (1, 3) or not (sizes[1] or sizes[3] in (1, 3)):
             self.axes = _CHANNELS_FIRST
         elif sizes[3] in (1, 3):
@@ -55,7 +57,7 @@ class _Session:
         self.output_names = [output.name for output in self._session.get_outputs()]
 
     def _unusable(self, inputs: list[Any]) -> InputError:
-        taken = " and ".join(f"{each.type} of shape {each.shape}" for each in inputs) or "nothing"
+        taken = " and ".join(f"{arg.type} of shape {arg.shape}" for arg in inputs) or "nothing"
         return InputError(
             f"{self.file} takes {taken}; export it with one float input of shape "
             "(n, channels, height, width), with 1 or 3 channels"
@@ -88,7 +90,7 @@ class _Session:
         )
 
 
-def load_onnx(file: Path, given: Given, stated: Stated) -> HostedModel:
+def load_onnx(file: Path, given: UserDescription, stated: SelfDescription) -> HostedModel:
     """The model takes one batch of images, channels first or last."""
     given.refuse("weights_key", "an ONNX file is not a checkpoint")
     digests = tuple(map(file_digest, [file, *side_files(file)]))
@@ -98,8 +100,7 @@ def load_onnx(file: Path, given: Given, stated: Stated) -> HostedModel:
     if session.channels:
         stated = stated.updated(channels=session.channels)
     inputs = given.inputs(str(file), stated)
-    how = inputs.preprocessing
-    batch_size, shapes = session.first_accepted((*how.size, how.channels))
+    batch_size, shapes = session.first_accepted(inputs.preprocessing.shape)
     wanted = given.description.logits_output
     output = choose_output(str(file), shapes, wanted, len(inputs.class_names))
     if len(shapes) > 1:
@@ -117,19 +118,22 @@ def load_onnx(file: Path, given: Given, stated: Stated) -> HostedModel:
     images = trial_images(inputs)
     logits = model.try_logits(images)
     try:
-        model.linearize = on_worker(_converted, session, output, batch_size, images, logits)
+        runner = on_worker(_converted, session, output, batch_size, images, logits)
     except Exception as error:  # The converter may raise anything.
         logging.getLogger(__name__).warning(
             f"{file} has no gradients, as converting it to PyTorch failed ({one_line(error)}); "
             "attack it with --attacks=square"
         )
+    else:
+        model.linearize = runner.linearize
+        model.pushforward = runner.pushforward
     return model
 
 
 def _converted(
     session: _Session, output: str, batch_size: int, images: np.ndarray, expected: np.ndarray
-) -> Linearize:
-    """Raises an error unless the converted model gives the expected logits, and a gradient."""
+) -> Any:
+    """The model in a `TorchRunner`, provided that it gives the expected logits and a gradient."""
     converter = optional("onnx2pytorch", "onnx", "the conversion")
     import torch
 
@@ -156,7 +160,7 @@ def _converted(
         raise ValueError("its logits differ from onnxruntime's")
     if not pullback(np.random.default_rng(0).standard_normal(logits.shape, np.float32)).any():
         raise ValueError("its gradient is zero, as a quantised model's is")
-    return runner.linearize
+    return runner
 
 
 def _simplified(file: Path) -> Any:

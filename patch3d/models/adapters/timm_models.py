@@ -8,7 +8,7 @@ import numpy as np
 
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
-from patch3d.models.description import Stated, default_names
+from patch3d.models.description import SelfDescription, default_names
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.models.tensor_files import Tensors
 
@@ -17,7 +17,7 @@ _MAX_CLASSES = 10**6
 _OUR_NAMES = {"mobilenetv2_100": "mobilenet_v2"}
 
 
-def stated_by_config(config: Mapping[str, Any], file: Path, tensors: Tensors) -> Stated:
+def stated_by_config(config: Mapping[str, Any], file: Path, tensors: Tensors) -> SelfDescription:
     """What a `config.json` says. The weights' own head, if any, decides the number of classes."""
     try:
         pretrained = config["pretrained_cfg"]
@@ -28,7 +28,7 @@ def stated_by_config(config: Mapping[str, Any], file: Path, tensors: Tensors) ->
         head = tensors.get(f"{pretrained.get('classifier')}.weight")
         if head is not None and len(head) != classes:
             names = default_names(len(head))
-        stated = Stated(_preprocessing(pretrained), names or default_names(classes))
+        stated = SelfDescription(_preprocessing(pretrained), names or default_names(classes))
         channels = config.get("model_args", {}).get("in_chans", pretrained["input_size"][0])
         first_layer = tensors.get(f"{pretrained.get('first_conv')}.weight")
         if first_layer is not None and first_layer.shape[1:2] == (1,):
@@ -40,13 +40,13 @@ def stated_by_config(config: Mapping[str, Any], file: Path, tensors: Tensors) ->
         raise InputError(f"{file} is not in timm's format ({one_line(error)})") from None
 
 
-def stated_by_module(module: Any) -> Stated:
+def stated_by_module(module: Any) -> SelfDescription:
     """The module's number of classes is not taken: assigning a new head leaves it as it was."""
     pretrained = module.pretrained_cfg
     if not pretrained:
-        return Stated()
+        return SelfDescription()
     classes = pretrained.get("num_classes", 0)
-    return Stated(_preprocessing(pretrained), _class_names(pretrained, classes))
+    return SelfDescription(_preprocessing(pretrained), _class_names(pretrained, classes))
 
 
 def _preprocessing(pretrained: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def built_in_architecture(config: Mapping[str, Any]) -> str | None:
     return name if name in ARCHITECTURES and is_plain else None
 
 
-def build(config: Mapping[str, Any], tensors: Tensors, stated: Stated, file: Path) -> Any:
+def build(config: Mapping[str, Any], tensors: Tensors, stated: SelfDescription, file: Path) -> Any:
     """Builds an architecture of timm's own list, so that the config can name no other code."""
     name = config["architecture"]
     purpose = f"the architecture {name}"

@@ -4,32 +4,54 @@ import dataclasses
 import hashlib
 import logging
 import math
-from typing import Any
+from typing import Any, Unpack
 
 import jax
 import numpy as np
 
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
+from patch3d.core.keywords import lists_settings
 from patch3d.models.adapters import timm_models, transformers_models
 from patch3d.models.adapters.hosted import HostedModel, agree, on_worker, trial_images
 from patch3d.models.adapters.outputs import choose_output
-from patch3d.models.description import Given, Inputs, Stated
+from patch3d.models.description import (
+    Description,
+    Inputs,
+    SelfDescription,
+    TorchKeywords,
+    UserDescription,
+)
 from patch3d.victims.classifier import Classifier
 
 _TRIAL_BATCH_SIZES = (2, 1, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)
 _MAX_TRIAL_PIXELS = 2**21  # Keeps the search for a module's one batch size short.
 
 
-def from_torch(module: Any, **description: Any) -> Classifier:
-    """Wraps a copy, in inference mode, of a module from normalised NCHW images to logits.
+@lists_settings(Description())
+def from_torch(
+    module: Any, *, config: Description | None = None, **description: Unpack[TorchKeywords]
+) -> Classifier:
+    """Wraps a PyTorch module, which PyTorch goes on running when JAX calls it.
 
-    The copy runs in float32, on the device that the module is on. `description` is as for
-    `load_classifier`. A timm or transformers model brings its own; any other needs `mean`, `std`
-    and `input_size`.
+    A timm or transformers model brings its own description. Any other needs `mean`, `std` and
+    `input_size`. In Python, `class_names` may also be a list.
+
+    Args:
+        module: Maps normalised images of shape (n, channels, height, width) to logits. A copy of
+            it runs in eval mode and float32, on the device that the module is on.
+        config: The settings below as one object. Keywords override it.
+
+    Returns:
+        A classifier of channels-last images in [0, 1], with first derivatives in both modes.
     """
-    given = Given.from_keywords(description)
+    return wrap_module(module, UserDescription.from_keywords(description, config))
+
+
+def wrap_module(module: Any, given: UserDescription) -> Classifier:
+    """`from_torch`, for a description that has been read already."""
     given.refuse("weights_key", "a module is not a checkpoint")
+    given.refuse("kernels", "a PyTorch module always runs as it is written")
     if not isinstance(module, optional("torch", "torch", "a PyTorch model").nn.Module):
         raise InputError(f"got a {type(module).__name__}; give a torch.nn.Module")
     from patch3d.models.adapters.torch_runner import copied
@@ -40,7 +62,7 @@ def from_torch(module: Any, **description: Any) -> Classifier:
     elif hasattr(getattr(module, "config", None), "id2label") and not is_described:
         stated = transformers_models.stated_by_module(module, given)
     else:
-        stated = Stated()
+        stated = SelfDescription()
     try:
         module = copied(module)
     except Exception as error:  # The user's module may hold anything.
@@ -50,19 +72,24 @@ def from_torch(module: Any, **description: Any) -> Classifier:
     return hosted_module(module, "the module", given, stated).classifier()
 
 
-def hosted_module(module: Any, name: str, given: Given, stated: Stated) -> HostedModel:
+def hosted_module(
+    module: Any, name: str, given: UserDescription, stated: SelfDescription
+) -> HostedModel:
     """Takes the module over, and tries it first: an error in a compiled program says less."""
     return on_worker(_hosted_module, module, name, given, stated)
 
 
-def _hosted_module(module: Any, name: str, given: Given, stated: Stated) -> HostedModel:
+def _hosted_module(
+    module: Any, name: str, given: UserDescription, stated: SelfDescription
+) -> HostedModel:
     from patch3d.models.adapters import torch_runner
 
     inputs = given.inputs(name, dataclasses.replace(stated, class_names=()))
     digests = _digests(module)
     module = module.float().eval().requires_grad_(False)
     channels = [given.description.channels] if given.description.channels else [3, 1]
-    shape, shapes = _first_accepted(module, name, inputs, channels)
+    trial = _first_accepted(module, name, inputs, channels)
+    shapes = trial.output_shapes
     classes = len(given.class_names or stated.class_names)
     output = choose_output(name, shapes, given.description.logits_output, classes)
     if len(shapes) > 1:
@@ -70,13 +97,13 @@ def _hosted_module(module: Any, name: str, given: Given, stated: Stated) -> Host
     if not given.class_names and classes == math.prod(shapes[output]):
         # Otherwise the head has been replaced, and these are the old head's names.
         inputs = dataclasses.replace(inputs, class_names=stated.class_names)
-    inputs = inputs.with_channels(shape[-1]).with_classes(math.prod(shapes[output]))
+    inputs = inputs.with_channels(trial.channels).with_classes(math.prod(shapes[output]))
 
     def forward(images: Any) -> Any:
         return torch_runner.named_outputs(module(torch_runner.channels_first(images)))[output]
 
-    runner = torch_runner.TorchRunner(forward, torch_runner.device_of(module), shape[0])
-    model = HostedModel(name, inputs, digests, runner.logits, runner.linearize)
+    runner = torch_runner.TorchRunner(forward, torch_runner.device_of(module), trial.batch_size)
+    model = HostedModel(name, inputs, digests, runner.logits, runner.linearize, runner.pushforward)
     images = trial_images(inputs)
     logits = model.try_logits(images)
     if not agree(model.try_logits(images), logits):
@@ -85,7 +112,8 @@ def _hosted_module(module: Any, name: str, given: Given, stated: Stated) -> Host
             "make it deterministic in eval mode"
         )
     try:
-        runner.linearize(images)[1](np.ones_like(logits))
+        _, pullback = runner.linearize(images)
+        pullback(np.ones_like(logits))
     except Exception as error:  # The user's module may raise anything.
         logging.getLogger(__name__).warning(
             f"{name} has no gradients ({one_line(error)}); attack it with --attacks=square"
@@ -94,10 +122,17 @@ def _hosted_module(module: Any, name: str, given: Given, stated: Stated) -> Host
     return model
 
 
-def _first_accepted(
-    module: Any, name: str, inputs: Inputs, channels: list[int]
-) -> tuple[tuple[int, ...], dict[str, tuple[int, ...]]]:
-    """The shape of a batch that the module takes, and the shape of each output for one image."""
+@dataclasses.dataclass(frozen=True)
+class _Trial:
+    """A batch that a module has taken, and the shape of each of its outputs for one image."""
+
+    batch_size: int
+    channels: int
+    output_shapes: dict[str, tuple[int, ...]]
+
+
+def _first_accepted(module: Any, name: str, inputs: Inputs, channels: list[int]) -> _Trial:
+    """Tries batch sizes and numbers of channels until the module takes one."""
     import torch
 
     from patch3d.models.adapters.torch_runner import device_of, named_outputs
@@ -117,7 +152,7 @@ def _first_accepted(
             shapes = {key: tuple(value.shape) for key, value in outputs.items()}
             batched = {key: shape[1:] for key, shape in shapes.items() if shape[:1] == (count,)}
             if batched:
-                return (count, *size, depth), batched
+                return _Trial(count, depth, batched)
             problems.append(f"for {count} images it returns tensors of shapes {[*shapes.values()]}")
     raise InputError(
         f"{name} fails on images of {size} with {' or '.join(map(str, channels))} channels "

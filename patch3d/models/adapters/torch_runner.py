@@ -1,4 +1,4 @@
-"""Computing a PyTorch module's logits and input gradients, for NumPy batches.
+"""Computing a PyTorch module's logits and their derivatives, for NumPy batches.
 
 Importing this imports PyTorch.
 """
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from patch3d.models.adapters.chunks import Chunks, padded
 from patch3d.models.adapters.hosted import Pullback
@@ -28,6 +30,7 @@ class TorchRunner:
         self._device = device
         self._logit_chunks = Chunks(batch_size)
         self._gradient_chunks = Chunks(batch_size)
+        self._tangent_chunks = Chunks(batch_size)
         self._most_kept = sys.maxsize  # The images whose graphs fit in memory together.
 
     def logits(self, images: np.ndarray) -> np.ndarray:
@@ -62,6 +65,24 @@ class TorchRunner:
         if not graphs:
             return self.logits(images), pullback
         return np.concatenate([_to_numpy(logits[:n]) for n, (_, logits) in graphs]), pullback
+
+    def pushforward(self, images: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The derivative of each image's logits along its direction."""
+        return self._tangent_chunks.joined(self._tangent, images, directions)
+
+    def _tangent(self, chunk: np.ndarray, chunk_directions: np.ndarray) -> np.ndarray:
+        images = torch.tensor(chunk, device=self._device)
+        directions = torch.tensor(chunk_directions, device=self._device)
+        with sdpa_kernel(SDPBackend.MATH), full_precision():  # Fused attention has reverse only.
+            with contextlib.suppress(NotImplementedError), forward_ad.dual_level():
+                logits = self._checked_forward(forward_ad.make_dual(images, directions))
+                if (tangent := forward_ad.unpack_dual(logits).tangent) is not None:
+                    return _to_numpy(tangent)
+            # Some operation has no forward rule, so this differentiates the backward pass.
+            _, tangent = torch.autograd.functional.jvp(
+                self._checked_forward, images, directions, strict=True
+            )
+        return _to_numpy(tangent)
 
     def _checked_forward(self, images: torch.Tensor) -> torch.Tensor:
         with full_precision():

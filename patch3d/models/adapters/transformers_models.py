@@ -12,9 +12,9 @@ from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
 from patch3d.core.names import plain_name
 from patch3d.models.adapters.image_processors import stated_by_processor
-from patch3d.models.description import Given, Stated, default_names
+from patch3d.models.description import SelfDescription, UserDescription, default_names
 from patch3d.models.hub import PROCESSOR_CONFIG, processor_folder
-from patch3d.models.networks.architectures import RESNETS
+from patch3d.models.networks.architectures.resnet import RESNETS
 from patch3d.models.tensor_files import Tensors
 
 _IMAGENET_AGREEMENT = 0.95  # Lists of its labels spell a few in their own ways.
@@ -30,7 +30,9 @@ _RESNET_LAYERS = [
 ]
 
 
-def stated_by_config(config: Mapping[str, Any], file: Path, given: Given) -> Stated:
+def stated_by_config(
+    config: Mapping[str, Any], file: Path, given: UserDescription
+) -> SelfDescription:
     """What a `config.json`, and the image processor's file beside it, say."""
     try:
         names = _class_names(config.get("id2label") or {})
@@ -39,7 +41,7 @@ def stated_by_config(config: Mapping[str, Any], file: Path, given: Given) -> Sta
     return _stated(config, names, file.parent, given)
 
 
-def stated_by_module(module: Any, given: Given) -> Stated:
+def stated_by_module(module: Any, given: UserDescription) -> SelfDescription:
     """The image processor is that of the folder or repository that the module came from."""
     config = module.config.to_dict()
     folder = processor_folder(module.config.name_or_path)
@@ -47,16 +49,16 @@ def stated_by_module(module: Any, given: Given) -> Stated:
 
 
 def _stated(
-    config: Mapping[str, Any], names: tuple[str, ...], folder: Path | None, given: Given
-) -> Stated:
+    config: Mapping[str, Any], names: tuple[str, ...], folder: Path | None, given: UserDescription
+) -> SelfDescription:
     channels = config.get("num_channels", 3)
     if folder is not None and (folder / PROCESSOR_CONFIG).is_file():
         stated = stated_by_processor(folder, config["model_type"], channels, given)
     elif isinstance(config.get("image_size"), int):
-        stated = Stated({"input_size": config["image_size"]})
+        stated = SelfDescription({"input_size": config["image_size"]})
     else:
-        stated = Stated()
-    return Stated({**stated.values, "channels": channels}, names, stated.bgr)
+        stated = SelfDescription()
+    return SelfDescription({**stated.values, "channels": channels}, names, stated.bgr)
 
 
 def _class_names(id2label: Mapping[Any, Any]) -> tuple[str, ...]:
@@ -89,9 +91,9 @@ def built_in_architecture(config: Mapping[str, Any]) -> str | None:
     if config["model_type"] != "resnet" or any(config.get(k, v) != v for k, v in plain.items()):
         return None
     layout = [config.get(key) for key in ("layer_type", "depths", "hidden_sizes")]
-    for name, (wide, depths) in RESNETS.items():
-        widths = [(256 if wide else 64) * 2**stage for stage in range(4)]
-        if layout == ["bottleneck" if wide else "basic", list(depths), widths]:
+    for name, resnet in RESNETS.items():
+        layer_type = "bottleneck" if resnet.bottleneck else "basic"
+        if layout == [layer_type, list(resnet.depths), resnet.widths]:
             return name
     return None
 
@@ -147,7 +149,7 @@ def _named_class(classes: Any, config: Mapping[str, Any]) -> Any:
     """Some types of model have several classifiers, such as one with a teacher's head."""
     classes = classes if isinstance(classes, tuple | list) else [classes]
     names = config.get("architectures") or []
-    return next((each for each in classes if each.__name__ in names), classes[0])
+    return next((kind for kind in classes if kind.__name__ in names), classes[0])
 
 
 @contextlib.contextmanager

@@ -24,8 +24,8 @@ from jaxtyping import Array, Float, Int
 
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import flattened
-from patch3d.models.networks.architectures import conv_padding
 from patch3d.models.networks.folded import Folded, Weights
+from patch3d.models.networks.layers import conv_padding
 from patch3d.models.networks.network import FoldedModel, ModelSpec
 
 _UNIT = 2.0**-24  # The largest relative error of one float32 operation.

@@ -10,7 +10,7 @@ from jaxtyping import Array
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import flattened
 from patch3d.core.kernels.pool import max_pool
-from patch3d.models.networks.architectures import Architecture, conv_padding, pool_padding
+from patch3d.models.networks.layers import Architecture, conv_padding, pool_padding
 
 NORM_EPSILON = 1e-5
 
@@ -56,17 +56,19 @@ class Folded:
         return flattened(x) @ kernel + bias
 
 
-class _Folder:
+class _WeightCollector:
     """Layer operations that compute no maps, and collect the folded weights."""
 
     def __init__(self, variables: Variables) -> None:
-        self.params, self.statistics = variables["params"], variables["batch_stats"]
+        self.params = variables["params"]
+        self.statistics = variables["batch_stats"]
         self.weights: Weights = {}
 
     def conv(
         self, x: None, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> None:
-        affine, statistics = self.params[norm], self.statistics[norm]
+        affine = self.params[norm]
+        statistics = self.statistics[norm]
         gain = affine["scale"] / jnp.sqrt(statistics["var"] + NORM_EPSILON)
         bias = affine["bias"] - statistics["mean"] * gain
         self.weights[name] = (self.params[name]["kernel"] * gain, bias)
@@ -84,6 +86,6 @@ class _Folder:
 @jax.jit(static_argnums=(0, 2))
 def fold(architecture: Architecture, variables: Variables, num_classes: int) -> Weights:
     """Merges the running statistics into the kernels, for `Folded` and `Windowed`."""
-    folder = _Folder(variables)
-    architecture(folder, None, num_classes)
-    return folder.weights
+    collector = _WeightCollector(variables)
+    architecture(collector, None, num_classes)
+    return collector.weights

@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 from jaxtyping import Array, Float, Int
 
 from patch3d.core.errors import InputError
@@ -13,8 +12,9 @@ from patch3d.core.kernels.maps import Maps, to_maps
 from patch3d.core.pytree import pytree, static
 from patch3d.core.windows import paste
 from patch3d.models.description import Inputs
-from patch3d.models.networks.architectures import ARCHITECTURES, Layers
+from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.models.networks.folded import Folded, Variables, Weights, fold
+from patch3d.models.networks.layers import Layers
 from patch3d.models.networks.windowed import Recording, Window, Windowed
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.victim import WindowedOutputs
@@ -22,7 +22,12 @@ from patch3d.victims.victim import WindowedOutputs
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
-    """Everything about a model of a built-in architecture but its weights."""
+    """Everything about a model of a built-in architecture but its weights.
+
+    Attributes:
+        architecture: A name in `ARCHITECTURES`.
+        inputs: Its classes, and what it expects of an image.
+    """
 
     architecture: str
     inputs: Inputs
@@ -45,7 +50,7 @@ class ModelSpec:
 
 @pytree
 class FoldedModel:
-    """Folded weights with their description: a function from images to logits."""
+    """Folded weights with their `ModelSpec`: a function from images to logits."""
 
     weights: Weights
     spec: ModelSpec = static()
@@ -58,18 +63,21 @@ class FoldedModel:
 class Network(Classifier):
     """A classifier that recomputes only the activations that a window changes."""
 
+    forward: FoldedModel
     deterministic = True
 
     @staticmethod
     def from_variables(spec: ModelSpec, variables: Variables) -> "Network":
         """The inference-mode classifier of trainable variables."""
         weights = fold(ARCHITECTURES[spec.architecture], variables, len(spec.inputs.class_names))
-        forward = Partial(FoldedModel.__call__, FoldedModel(weights, spec))
-        return Network(forward, spec.inputs.class_names, spec.inputs.preprocessing)
+        return Network(
+            FoldedModel(weights, spec), spec.inputs.class_names, spec.inputs.preprocessing
+        )
 
     @property
     def model(self) -> FoldedModel:
-        return self.forward.args[0]
+        """Its layers and weights."""
+        return self.forward
 
     def windowed(self, images: Float[Array, "m h w c"]) -> WindowedOutputs:
         return self._windowed(images, replay=False)

@@ -10,8 +10,8 @@ from jaxtyping import Array, PRNGKeyArray
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import flattened
 from patch3d.core.sharding import shard
-from patch3d.models.networks.architectures import conv_padding
 from patch3d.models.networks.folded import NORM_EPSILON, Folded, Variables
+from patch3d.models.networks.layers import conv_padding
 from patch3d.models.networks.network import ModelSpec
 
 _MOMENTUM = 0.9
@@ -26,7 +26,8 @@ class _Conv(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         he_fan_out = nn.initializers.variance_scaling(2.0, "fan_out", "normal")  # torchvision's
-        apply, inputs = (depthwise, 1) if self.per_channel else (conv, x.shape[-1])
+        apply = depthwise if self.per_channel else conv
+        inputs = 1 if self.per_channel else x.shape[-1]
         kernel = self.param("kernel", he_fan_out, (self.size, self.size, inputs, self.features))
         return apply(x, kernel, self.stride, conv_padding(self.size))
 
@@ -41,17 +42,23 @@ class _Trainable(Folded):
     def conv(
         self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Array:
-        return self._normalize(_Conv(features, size, stride, False, name=name)(x), norm)
+        layer = _Conv(features, size, stride, per_channel=False, name=name)
+        return self._normalize(layer(x), norm)
 
     def depthwise(
         self, x: Array, name: str, norm: str, features: int, size: int, stride: int = 1
     ) -> Array:
-        return self._normalize(_Conv(features, size, stride, True, name=name)(x), norm)
+        layer = _Conv(features, size, stride, per_channel=True, name=name)
+        return self._normalize(layer(x), norm)
 
     def _normalize(self, x: Array, norm: str) -> Array:
-        return nn.BatchNorm(not self.training, momentum=_MOMENTUM, epsilon=NORM_EPSILON, name=norm)(
-            x
+        layer = nn.BatchNorm(
+            use_running_average=not self.training,
+            momentum=_MOMENTUM,
+            epsilon=NORM_EPSILON,
+            name=norm,
         )
+        return layer(x)
 
     def dense(self, x: Array, name: str, features: int) -> Array:
         return nn.Dense(features, name=name)(flattened(x))
@@ -64,9 +71,8 @@ class Trainable(nn.Module):
 
     @nn.compact
     def __call__(self, images: Array, training: bool) -> Array:
-        return self.spec.run(
-            _Trainable(training), self.spec.maps(shard(images) if training else images)
-        )
+        maps = self.spec.maps(shard(images) if training else images)
+        return self.spec.run(_Trainable(training), maps)
 
 
 def batch_statistics(
@@ -75,9 +81,11 @@ def batch_statistics(
     """A training pass's logits, the batch's own statistics, and the new running ones."""
     old = variables["batch_stats"]
     blank = {**variables, "batch_stats": jax.tree.map(jnp.zeros_like, old)}
-    logits, added = Trainable(spec).apply(blank, images, True, mutable="batch_stats")
-    own = jax.tree.map(lambda part: part / (1 - _MOMENTUM), added["batch_stats"])
-    return logits, own, jax.tree.map(lambda a, b: _MOMENTUM * a + b, old, added["batch_stats"])
+    logits, changed = Trainable(spec).apply(blank, images, True, mutable="batch_stats")
+    added = changed["batch_stats"]  # From zero, the running average holds only the batch's share.
+    of_batch = jax.tree.map(lambda share: share / (1 - _MOMENTUM), added)
+    running = jax.tree.map(lambda before, share: _MOMENTUM * before + share, old, added)
+    return logits, of_batch, running
 
 
 @jax.jit(static_argnums=1)

@@ -3,10 +3,11 @@
 A small edit changes a small window of each early feature map. These layer
 operations carry only that window, take its surroundings from a recorded pass,
 and go dense once the window fills the map.
+
+Both passes run the same architecture, so the n-th operation here meets the n-th recorded map.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +17,9 @@ from jaxtyping import Array, Float, Int
 from patch3d.core.kernels.conv import conv, depthwise
 from patch3d.core.kernels.maps import Maps, unfused
 from patch3d.core.kernels.pool import max_pool
-from patch3d.models.networks.architectures import conv_padding, pool_padding
+from patch3d.core.linear import linear_map
 from patch3d.models.networks.folded import Folded, Weights
+from patch3d.models.networks.layers import conv_padding, pool_padding
 
 
 class Recording(Folded):
@@ -68,34 +70,38 @@ def _cut(
     cols = jnp.arange(shape[1])[:, None] + starts[:, 1]
     inside = (rows >= 0) & (rows < height) & (cols >= 0) & (cols < width)
     index = jnp.where(inside, (rows * width + cols) * images + sources, 0)
-    found = (
-        maps.reshape(-1, channels)
-        .at[index]
-        .get(mode="promise_in_bounds", wrap_negative_indices=False)
-    )
-    return found, inside[..., None]
+    positions = maps.reshape(-1, channels)
+    windows = positions.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return windows, inside[..., None]
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _over(behind: Maps, values: Maps, starts: Int[Array, "n 2"], shape: tuple[int, ...]) -> Maps:
+@jax.custom_jvp
+def _over(behind: Maps, values: Maps, starts: Int[Array, "n 2"]) -> Maps:
     """The part of `values` at `starts`, with the constant `behind` where that leaves them."""
 
     def merged() -> Maps:
-        found, inside = _cut(values, jnp.arange(len(starts)), starts, behind.shape[:2])
-        return jnp.where(inside, found, behind)
+        shifted, inside = _cut(values, jnp.arange(len(starts)), starts, behind.shape[:2])
+        return jnp.where(inside, shifted, behind)
 
     return unfused(merged, behind)  # With the next reshape, the loop would not vectorise.
 
 
-# The gradient is the opposite shift. Left to itself, it would be a slow scatter.
-_over.defvjp(
-    lambda behind, values, starts, shape: (_over(behind, values, starts, shape), starts),
-    lambda shape, starts, dy: (
-        None,
-        _over(jnp.zeros(shape, dy.dtype), dy, -starts, dy.shape),
-        None,
-    ),
-)
+@_over.defjvp
+def _over_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """The gradient is the opposite shift. Left to itself, it would be a slow scatter."""
+    behind, values, starts = primals
+    _, values_tangent, _ = tangents
+    region_shape = behind.shape
+    window_shape = values.shape
+
+    def shift(tangent: Array, starts: Array) -> Array:
+        return _over(jnp.zeros(region_shape, tangent.dtype), tangent, starts)
+
+    def shift_back(slopes: Array, starts: Array) -> Array:
+        return _over(jnp.zeros(window_shape, slopes.dtype), slopes, -starts)
+
+    region = _over(behind, values, starts)
+    return region, linear_map(values_tangent, starts, apply=shift, transposed=shift_back)
 
 
 @jax.custom_jvp
@@ -121,7 +127,10 @@ class Windowed:
     def __init__(
         self, weights: Weights, maps: list[Array], sources: Int[Array, " n"], replay: bool
     ) -> None:
-        self.weights, self.sources, self.replay = weights, sources, replay
+        self.weights = weights
+        self.dense_layers = Folded(weights)
+        self.sources = sources
+        self.replay = replay
         self.maps: Iterator[Array] = iter(maps)
 
     def conv(
@@ -135,12 +144,12 @@ class Windowed:
         return self._filter(depthwise, x, name, size, stride)
 
     def _filter(
-        self, by: Callable[..., Array], x: Window, name: str, size: int, stride: int
+        self, convolve: Callable[..., Array], x: Window, name: str, size: int, stride: int
     ) -> Window:
         kernel, bias = self.weights[name]
 
         def filtered(maps: Array, pad: int) -> Array:
-            return by(maps, kernel, stride, pad) + bias
+            return convolve(maps, kernel, stride, pad) + bias
 
         return self._slide(x, filtered, size, stride, pad=conv_padding(size), fill=0.0)
 
@@ -152,8 +161,8 @@ class Windowed:
 
     def relu(self, x: Window | Array, cap: float | None = None) -> Window | Array:
         if not isinstance(x, Window):
-            return Folded(self.weights).relu(x, cap)
-        return self._window(Folded(self.weights).relu(x.values, cap), x.offsets, next(self.maps))
+            return self.dense_layers.relu(x, cap)
+        return self._window(self.dense_layers.relu(x.values, cap), x.offsets, next(self.maps))
 
     def add(self, x: Window, y: Window) -> Window:
         # The branch sees at least what its shortcut sees, so every change lies in its window.
@@ -165,19 +174,21 @@ class Windowed:
 
     def dense(self, x: Window | Array, name: str, features: int) -> Array:
         maps = self._whole(x) if isinstance(x, Window) else x
-        return Folded(self.weights).dense(maps, name, features)
+        return self.dense_layers.dense(maps, name, features)
 
     def _whole(self, x: Window) -> Array:
+        """The edited maps in full."""
         if x.fills_map:
             return x.values
         return self._region(x, jnp.zeros_like(x.offsets), x.recorded.shape[:2])
 
     def _window(self, values: Array, offsets: Array, recorded: Array) -> Window:
+        """An operation's result. In a replay, `values` supply only the derivatives."""
         window = Window(values, offsets, recorded)
         if not self.replay:
             return window
         if not window.fills_map:
-            recorded = _cut(recorded, self.sources, offsets, values.shape[:2])[0]
+            recorded, _ = _cut(recorded, self.sources, offsets, values.shape[:2])
         return window._replace(values=_known(recorded, values))
 
     def _region(
@@ -186,7 +197,7 @@ class Windowed:
         """Cuts `shape` at `starts` out of the edited maps. To pass their edges, give a `fill`."""
         recorded, inside = _cut(x.recorded, self.sources, starts, shape)
         behind = recorded if fill is None else jnp.where(inside, recorded, fill)
-        return _over(behind, x.values, starts - x.offsets, x.values.shape)
+        return _over(behind, x.values, starts - x.offsets)
 
     def _slide(
         self,
@@ -201,15 +212,16 @@ class Windowed:
         recorded = next(self.maps)
         if size == stride == 1:
             return self._window(apply(x.values, 0), x.offsets, recorded)
-        full = recorded.shape[:2]
+        map_shape = recorded.shape[:2]
+        # The most outputs that a window of this size can change, wherever it lies.
         shape = tuple(
             min((length + size - 2) // stride + 1, limit)
-            for length, limit in zip(x.values.shape[:2], full, strict=True)
+            for length, limit in zip(x.values.shape[:2], map_shape, strict=True)
         )
-        if shape == full:
+        if shape == map_shape:
             return self._window(apply(self._whole(x), pad), jnp.zeros_like(x.offsets), recorded)
-        first = -((size - 1 - pad - x.offsets) // stride)
-        offsets = jnp.clip(first, 0, jnp.array(full) - jnp.array(shape))
-        reads = tuple((length - 1) * stride + size for length in shape)
-        inputs = self._region(x, offsets * stride - pad, reads, fill if pad else None)
+        first_changed = -((size - 1 - pad - x.offsets) // stride)  # A division that rounds up.
+        offsets = jnp.clip(first_changed, 0, jnp.array(map_shape) - jnp.array(shape))
+        read_shape = tuple((length - 1) * stride + size for length in shape)
+        inputs = self._region(x, offsets * stride - pad, read_shape, fill if pad else None)
         return self._window(apply(inputs, 0), offsets, recorded)

@@ -14,7 +14,7 @@ jax.config.update("jax_num_cpu_devices", int(sys.argv[1]))
 from patch3d.core import sharding
 from patch3d.core.errors import input_problem
 from patch3d.models.description import Inputs
-from patch3d.models.hosted import HostedModel
+from patch3d.models.adapters.hosted import HostedModel
 
 def logits(images):
     if images.max() > 100:
@@ -73,7 +73,7 @@ fail()
 def test_a_signal_ends_an_endless_program_unless_it_is_deferred(devices):
     script = """
 import signal, time
-from patch3d.core.checkpoints import handling, interrupt
+from patch3d.runner.signals import handling, interrupt
 from patch3d.core.stopping import stopping_host_calls
 
 def signalling(images):

@@ -5,29 +5,45 @@ import jax
 import numpy as np
 import pytest
 from jax import lax
+from scipy import ndimage
 
 from patch3d import Classifier
 from patch3d.core.kernels.conv import conv
+from patch3d.core.kernels.plain import plain_conv, plain_max_pool
 from patch3d.core.kernels.pool import max_pool
 from patch3d.core.kernels.winograd import _matrices, axes, winograd
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def assert_same_with_gradients(ours, oracle, *inputs):
-    expected, pullback = jax.vjp(oracle, *inputs)
-    weights = np.random.default_rng(1).standard_normal(expected.shape, np.float32)
+    shape = jax.eval_shape(oracle, *inputs).shape
+    weights = np.random.default_rng(1).standard_normal(shape, np.float32)
 
-    @jax.jit
-    def run(*inputs):
-        value, pullback = jax.vjp(ours, *inputs)
+    def with_gradients(function, inputs):
+        value, pullback = jax.vjp(function, *inputs)
         return value, *pullback(weights)
 
-    for got, want in zip(run(*inputs), (expected, *pullback(weights)), strict=True):
+    both = jax.jit(lambda inputs: (with_gradients(ours, inputs), with_gradients(oracle, inputs)))
+    for got, want in zip(*both(inputs), strict=True):
         np.testing.assert_allclose(got, want, atol=2e-5 * np.abs(want).max())
 
 
 def xla_conv(stride, padding, x, kernel):
-    layout, pads = ("HWNC", "HWIO", "HWNC"), [(padding, padding)] * 2
-    return lax.conv_general_dilated(x, kernel, (stride, stride), pads, dimension_numbers=layout)
+    return plain_conv(x, kernel, stride, padding)
+
+
+def test_the_plain_definitions_are_scipys():
+    rng = np.random.default_rng(0)
+    image = rng.standard_normal((7, 8), np.float32)
+    kernel = rng.standard_normal((3, 3), np.float32)
+    maps = image[:, :, None, None]
+    convolved = plain_conv(maps, kernel[:, :, None, None], stride=2, padding=1)
+    expected = ndimage.correlate(image, kernel, mode="constant")[::2, ::2]
+    np.testing.assert_allclose(np.squeeze(convolved), expected, atol=1e-5)
+    pooled = plain_max_pool(maps, size=3, stride=2, padding=1)
+    expected = ndimage.maximum_filter(image, 3, mode="constant", cval=-np.inf)[::2, ::2]
+    np.testing.assert_array_equal(np.squeeze(pooled), expected)
 
 
 @pytest.mark.parametrize(
@@ -82,12 +98,7 @@ def test_winograds_largest_tiles_keep_float32_precision(shape, stride):
 def test_max_pool_matches_xla_even_on_ties(size, stride, padding):
     x = np.random.default_rng(0).integers(-3, 2, (9, 8, 2, 4)).astype(np.float32)
 
-    def xla(x):
-        pads = [(padding, padding), (padding, padding), (0, 0), (0, 0)]
-        return lax.reduce_window(
-            x, -np.inf, lax.max, (size, size, 1, 1), (stride, stride, 1, 1), pads
-        )
-
+    xla = partial(plain_max_pool, size=size, stride=stride, padding=padding)
     assert_same_with_gradients(lambda x: max_pool(x, size, stride, padding), xla, x)
 
 

@@ -5,6 +5,8 @@ import pytest
 
 import patch3d
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 IMAGES = np.random.default_rng(0).random((3, 4, 4, 3), "f")
 
 
@@ -25,6 +27,25 @@ def test_a_linen_module_gets_its_keywords_and_its_normalisation(key):
     assert (model.num_classes, model.preprocessing.size) == (5, (4, 4))
     with pytest.raises(ValueError, match="fails in inference"):
         patch3d.from_flax(Linen(), variables, input_size=4, call={"train": True})
+
+
+class Convolutional(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.max_pool(nn.Conv(5, (3, 3))(x), (2, 2), (2, 2)).mean((1, 2))
+
+
+def test_a_module_has_its_own_forward_derivative_and_as_written_its_own_bits(key):
+    variables = jax.jit(Convolutional().init)(key, IMAGES)
+    apply = jax.jit(Convolutional().apply)
+    as_written = patch3d.from_flax(Convolutional(), variables, input_size=4, kernels="as_written")
+    np.testing.assert_array_equal(as_written(IMAGES), apply(variables, IMAGES))
+    assert "stablehlo.convolution" in jax.jit(as_written.outputs).lower(IMAGES).as_text()
+
+    fast = patch3d.from_flax(Convolutional(), variables, input_size=4)
+    _, tangent = jax.jvp(fast, (IMAGES,), (1 - IMAGES,))
+    _, expected = jax.jvp(lambda x: apply(variables, x), (IMAGES,), (1 - IMAGES,))
+    np.testing.assert_allclose(tangent, expected, atol=1e-5)
 
 
 def test_an_nnx_module_is_copied_into_inference_mode():

@@ -85,6 +85,8 @@ def test_gradients_have_any_batch_size(tmp_path, photos, batch):
     exact = patch3d.Classifier.from_function(lambda x: x.mean((1, 2)), 3)
     images = photos(6, 8)
     np.testing.assert_allclose(gradient(model, images), gradient(exact, images), atol=1e-7)
+    _, tangent = jax.jvp(model, (images,), (1 - images,))
+    np.testing.assert_allclose(tangent, (1 - images).mean((1, 2)), atol=1e-6)
 
 
 def test_our_own_export_has_our_gradients(small_model, tmp_path, photos):

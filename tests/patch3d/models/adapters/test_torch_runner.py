@@ -69,6 +69,45 @@ def test_a_gradient_costs_one_forward_pass_also_in_loops_and_under_vmap():
     assert batches == [7, 7, 7]
 
 
+class ReverseOnlySquare(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x**2
+
+    @staticmethod
+    def backward(context, slopes):
+        (x,) = context.saved_tensors
+        return 2 * x * slopes
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        squares,
+        lambda x: (x**2).view(4, 3, 16).sum(2),  # It takes one batch size.
+        lambda x: ReverseOnlySquare.apply(x).sum((2, 3)),
+        lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x).sum((2, 3)),
+        lambda x: torch.nn.functional.hardsigmoid(x).sum((2, 3)),  # It has no second derivative.
+    ],
+)
+def test_forward_mode_matches_finite_differences(function):
+    classifier = wrapped(function)
+    direction = np.random.default_rng(1).standard_normal(IMAGES.shape, np.float32)
+    _, tangent = jax.jit(lambda x: jax.jvp(classifier, (x,), (direction,)))(IMAGES)
+    outputs = jax.jit(classifier.outputs)
+    rise = outputs(IMAGES + 0.01 * direction) - outputs(IMAGES - 0.01 * direction)
+    np.testing.assert_allclose(tangent, rise / 0.02, atol=5e-3)
+
+
+def test_jacfwd_works_and_a_second_derivative_is_refused():
+    classifier = wrapped(squares)
+    jacobian = jax.jacfwd(lambda x: classifier.outputs(x).sum(0))(IMAGES)
+    np.testing.assert_allclose(jacobian, 2 * IMAGES * np.eye(3)[:, None, None, None])
+    with pytest.raises(InputError, match="first derivatives only"):
+        jax.jvp(lambda x: gradient(classifier, x), (IMAGES,), (IMAGES,))
+
+
 def test_graphs_do_not_pile_up_and_late_or_repeated_backward_passes_are_right():
     seen = []
     classifier = wrapped(lambda x: seen.append(weakref.ref(x)) or squares(x))
@@ -139,7 +178,10 @@ def test_half_precision_logits_are_read_and_nan_is_no_class():
 
 
 def test_a_module_without_gradients_is_left_to_square(caplog):
-    assert not wrapped(lambda x: squares(x.detach())).differentiable
+    classifier = wrapped(lambda x: squares(x.detach()))
+    assert not classifier.differentiable
+    with pytest.raises(InputError, match="has no gradients"):
+        jax.jvp(classifier, (IMAGES,), (IMAGES,))
     assert "--attacks=square" in caplog.text
 
 

@@ -9,7 +9,7 @@ from patch3d.core.errors import InputError
 from patch3d.data.images import encode_png, read_photos
 from patch3d.models.adapters.image_processors import stated_by_processor
 from patch3d.models.adapters.transformers_models import stated_by_config
-from patch3d.models.description import Given, default_names
+from patch3d.models.description import UserDescription, default_names
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -64,7 +64,7 @@ def assert_as_transformers(classifier, source, photo):
 def test_photos_are_prepared_as_the_image_processor_does(tmp_path, photo, family, settings):
     processor = getattr(transformers, f"{family}ImageProcessor")(**settings)
     processor.save_pretrained(tmp_path)
-    given = Given.from_keywords({})
+    given = UserDescription.from_keywords({})
     inputs = given.inputs("it", stated_by_processor(tmp_path, family, 3, given))
     ours = inputs.normalize(read_photos([photo], inputs.preprocessing) / 255)
     theirs = np.asarray(processor(Image.open(photo), return_tensors="np")["pixel_values"])
@@ -74,7 +74,7 @@ def test_photos_are_prepared_as_the_image_processor_does(tmp_path, photo, family
 def test_imagenets_labels_gain_their_wordnet_ids_only_in_its_order(tmp_path):
     def names(labels):
         config = {"model_type": "vit", "id2label": dict(enumerate(labels))}
-        given = Given.from_keywords({})
+        given = UserDescription.from_keywords({})
         return stated_by_config(config, tmp_path / "config.json", given).class_names
 
     labels = [name.split(",")[0] for name in default_names(1000)]
@@ -85,7 +85,7 @@ def test_imagenets_labels_gain_their_wordnet_ids_only_in_its_order(tmp_path):
 def test_a_processor_that_pads_is_refused(tmp_path):
     transformers.DonutImageProcessor(size={"height": 64, "width": 64}).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="cannot be followed"):
-        stated_by_processor(tmp_path, "donut", 3, Given.from_keywords({}))
+        stated_by_processor(tmp_path, "donut", 3, UserDescription.from_keywords({}))
 
 
 def test_a_folder_and_a_module_bring_their_preprocessing_and_labels(tmp_path, photo):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from jax.tree_util import Partial
 from numpy.lib.stride_tricks import sliding_window_view
 
 import artifact_design as ad
@@ -18,7 +17,8 @@ from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.models.networks.bounds import Bounds, Box, worst_logits
 from patch3d.models.networks.folded import Folded
 from patch3d.models.networks.network import FoldedModel, ModelSpec, Network
-from patch3d.models.networks.trainable import Trainable, initialize
+from patch3d.models.networks.trainable import Trainable, batch_statistics, initialize
+from patch3d.models.networks.weights import save_model
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
@@ -104,7 +104,7 @@ def network_of(architecture, weights, size, mean=(0.0,), std=(1.0,), channels=3)
     names = tuple("abc"[: len(weights["fc"][1])])
     inputs = Inputs(names, patch3d.Preprocessing(size, channels=channels), mean, std)
     model = FoldedModel(jax.tree.map(single, weights), ModelSpec(architecture, inputs))
-    return Network(Partial(FoldedModel.__call__, model), names, inputs.preprocessing)
+    return Network(model, names, inputs.preprocessing)
 
 
 def onnx_logits(network, images, folder):
@@ -318,3 +318,39 @@ def test_a_proof_is_about_the_models_own_channels():
     assert ad.certify(network, np.full((1, 1, 1, 1), 0.5), [0], 0.1).all()
     with pytest.raises(ValueError, match="give images of 1"):
         ad.certify(network, np.full((1, 1, 1, 3), 0.5), [0], 0.1)
+
+
+def test_a_new_architecture_is_trained_saved_windowed_certified_and_exported(tmp_path, key):
+    """`every_operation` is one function, and the fixture's one line registers it."""
+    inputs = Inputs(("dark", "bright"), patch3d.Preprocessing((6, 6)), (0.5,), (0.25,))
+    spec = ModelSpec("every", inputs)
+    labels = np.arange(8) % 2
+    noise = np.random.default_rng(0).random((8, 6, 6, 3))
+    images = single(0.1 + 0.1 * noise + 0.7 * labels[:, None, None, None])
+
+    def loss(params, variables):
+        logits, _, running = batch_statistics(spec, {**variables, "params": params}, images)
+        return -jax.nn.log_softmax(logits)[np.arange(8), labels].mean(), running
+
+    @jax.jit
+    def step(variables):
+        gradient, running = jax.grad(loss, has_aux=True)(variables["params"], variables)
+        params = jax.tree.map(lambda old, slope: old - 0.2 * slope, variables["params"], gradient)
+        return {"params": params, "batch_stats": running}
+
+    variables = initialize(key, spec)
+    for _ in range(100):
+        variables = step(variables)
+    save_model(tmp_path, spec, variables)
+    network = patch3d.load_classifier(tmp_path)
+    logits = np.asarray(network(images))
+    assert logits.argmax(1).tolist() == labels.tolist()
+
+    blanked = images.copy()
+    blanked[:, :2, :2] = 0
+    restore = jax.jit(Network.outputs_with_windows)
+    restored = restore(network, blanked, images[:, :2, :2], np.zeros((8, 2), np.int32))
+    np.testing.assert_allclose(restored, logits, atol=1e-5)
+    assert ad.certify(network, images, labels, 0.001).all()
+    assert not ad.certify(network, images, labels, 0.9).any()
+    np.testing.assert_allclose(onnx_logits(network, images, tmp_path), logits, atol=1e-5)

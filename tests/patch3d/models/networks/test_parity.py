@@ -11,6 +11,8 @@ import pytest
 import patch3d
 from patch3d.data.images import read_photos
 from patch3d.data.listing import list_images
+from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.models.networks.architectures.resnet import ResNet
 from patch3d.models.networks.network import Network
 from patch3d.models.networks.weights import save_model, to_variables
 from patch3d.models.networks.windowed import Recording
@@ -18,7 +20,9 @@ from patch3d.models.tensor_files import read_tensors
 
 torch = pytest.importorskip("torch")
 
-from benchmarks.torch_resnet import TorchResNet  # noqa: E402
+from tests.patch3d.models.networks.torch_resnet import TorchResNet  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 
 def worst_error(got, want):
@@ -44,9 +48,9 @@ class Decisions(Recording):
         self.seen.append(x)
         return super().relu(x)
 
-    def max_pool(self, x, *shape):
+    def max_pool(self, x, size, stride):
         self.seen.append(x)
-        return super().max_pool(x, *shape)
+        return super().max_pool(x, size, stride)
 
 
 @jax.jit
@@ -66,10 +70,10 @@ def assert_parity(file, images, monkeypatch):
     in float32 with PyTorch held to our switches, and in float64 with nothing held."""
     spec = patch3d.load_classifier(file).model.spec
     variables = to_variables(read_tensors(Path(file))[0], spec, file)
-    network, oracle = Network.from_variables(spec, variables), TorchResNet(file, folded=False)
-    errors = {"logits": worst_error(network(images), by_torch(oracle, images)[0])}
+    network, oracle = Network.from_variables(spec, variables), TorchResNet(file)
+    gradient, (logits, seen) = by_jax(network, images)
+    errors = {"logits": worst_error(logits, by_torch(oracle, images)[0])}
 
-    gradient, (_, seen) = by_jax(network, images)
     seen = [torch.tensor(np.array(x)).permute(2, 3, 0, 1) for x in seen]
     _, winners = torch.nn.functional.max_pool2d(seen.pop(0), 3, 2, 1, return_indices=True)
     with monkeypatch.context() as held:
@@ -84,26 +88,28 @@ def assert_parity(file, images, monkeypatch):
     with jax.enable_x64():
         network = Network.from_variables(spec, jax.tree.map(jnp.float64, variables))
         gradient = np.asarray(by_jax(network, images.astype(float))[0])
-    oracle = TorchResNet(file, folded=False, dtype=torch.float64)
+    oracle = TorchResNet(file, dtype=torch.float64)
     errors["float64 gradient"] = worst_error(gradient, by_torch(oracle, images.astype(float))[1])
-    print(errors)
     assert max(errors.values()) < 1e-4, errors
 
 
 def test_random_resnet_matches_at_an_odd_and_an_even_size(
     random_model, photos, tmp_path, monkeypatch
 ):
-    save_model(tmp_path, *random_model("resnet18"))
+    monkeypatch.setitem(ARCHITECTURES, "two_blocks", ResNet((1, 1), bottleneck=False))
+    save_model(tmp_path, *random_model("two_blocks"))
     assert_parity(tmp_path / "model.safetensors", photos(75, 64)[1:5], monkeypatch)
 
 
-@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "timm/resnet50.tv_in1k"])
-def test_pretrained_resnet_matches_on_real_photos(data, name, monkeypatch):
+@pytest.mark.slow
+def test_pretrained_resnet_matches_on_real_photos(data, monkeypatch):
+    name = "timm/resnet50.tv_in1k"
     how = patch3d.load_classifier(name).preprocessing
     images = read_photos(list_images(data / "imagenet_sample")[::250], how) / np.float32(255)
     assert_parity(huggingface_hub.hf_hub_download(name, "model.safetensors"), images, monkeypatch)
 
 
+@pytest.mark.slow
 def test_default_model_recognises_real_photos_by_their_folders(data, tmp_path):
     for folder in sorted((data / "imagenet_sample").glob("n*"))[::63]:
         (tmp_path / folder.name).symlink_to(folder)

@@ -11,6 +11,8 @@ from patch3d.core.errors import InputError
 from patch3d.models.networks.network import Network
 from patch3d.models.networks.weights import save_model
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 
 def test_a_saved_model_loads_with_its_preprocessing_and_names(random_model, small_model, photos):
     spec, variables = random_model("small_cnn")
@@ -123,7 +125,9 @@ def test_a_damaged_config_is_one_message(small_model, tmp_path, change):
         patch3d.load_classifier(tmp_path)
 
 
-@pytest.mark.parametrize("description", [{"channels": 1}, {"logits_output": 1}])
+@pytest.mark.parametrize(
+    "description", [{"channels": 1}, {"logits_output": 1}, {"kernels": "as_written"}]
+)
 def test_a_description_without_effect_is_refused(small_model, description):
     with pytest.raises(InputError, match="leave it out"):
         patch3d.load_classifier(small_model, **description)

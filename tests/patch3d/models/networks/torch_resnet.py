@@ -1,4 +1,4 @@
-"""ResNets in PyTorch, from a state dict: the benchmarks' baseline and the tests' oracle."""
+"""ResNets in PyTorch, from a state dict: an oracle that shares no code with ours."""
 
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,10 @@ class TorchResNet:
 
     Args:
         file: Safetensors weights with torchvision's names.
-        folded: Merge each batch norm into its convolution, as a tuned program would.
         dtype: The precision of weights and activations.
     """
 
-    def __init__(self, file: str | Path, folded: bool, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, file: str | Path, dtype: torch.dtype = torch.float32) -> None:
         self.state = {k: v.to(dtype) for k, v in safetensors.torch.load_file(file).items()}
         self.mean = torch.tensor([0.485, 0.456, 0.406], dtype=dtype).view(3, 1, 1)
         self.std = torch.tensor([0.229, 0.224, 0.225], dtype=dtype).view(3, 1, 1)
@@ -28,20 +27,13 @@ class TorchResNet:
                 name = key.removesuffix(".weight")
                 norm = name.replace("conv", "bn").replace("downsample.0", "downsample.1")
                 parts = ("running_mean", "running_var", "weight", "bias")
-                mean, var, scale, shift = (self.state[f"{norm}.{part}"] for part in parts)
-                bias, statistics = None, [mean, var, scale, shift]
-                if folded:
-                    kernel, bias = torch.nn.utils.fuse_conv_bn_weights(
-                        kernel, None, mean, var, 1e-5, scale, shift
-                    )
-                    statistics = []
-                kernel = kernel.detach().contiguous(memory_format=torch.channels_last)
-                self.convs[name] = (kernel, bias if bias is None else bias.detach(), statistics)
+                statistics = [self.state[f"{norm}.{part}"] for part in parts]
+                self.convs[name] = (kernel, statistics)
 
     def conv(self, x: Tensor, name: str, stride: int = 1) -> Tensor:
-        kernel, bias, statistics = self.convs[name]
-        x = F.conv2d(x, kernel, bias, stride, kernel.shape[-1] // 2)
-        return F.batch_norm(x, *statistics) if statistics else x
+        kernel, statistics = self.convs[name]
+        x = F.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
+        return F.batch_norm(x, *statistics)
 
     def __call__(self, images: Tensor) -> Tensor:
         x = ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)

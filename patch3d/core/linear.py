@@ -1,0 +1,83 @@
+"""A linear function with a hand-written transpose, for both modes of differentiation.
+
+`jax.custom_vjp` can give a function a fast gradient, but then refuses `jax.jvp`. So we write a
+`jax.custom_jvp` rule, and compute its tangent with `linear_map`. Forward mode runs the map, and
+reverse mode runs only its transpose. JAX's own `linear_call` does the same, but not under `vmap`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array
+
+LinearFunction = Callable[..., Array]
+"""Called as `function(x, *constants)`, and linear in `x`. It closes over no traced value."""
+
+
+def linear_map(
+    x: Array, *constants: Array, apply: LinearFunction, transposed: LinearFunction
+) -> Array:
+    """Returns `apply(x, *constants)`, whose transpose is `transposed(y, *constants)`.
+
+    It has no derivative with respect to the constants.
+    """
+    return _primitive.bind(x, *constants, apply=apply, transposed=transposed)
+
+
+def _evaluate(*operands: Array, apply: LinearFunction, transposed: LinearFunction) -> Array:
+    return apply(*operands)
+
+
+def _result_type(*types: Any, apply: LinearFunction, transposed: LinearFunction) -> Any:
+    (result,) = jax.make_jaxpr(apply)(*types).out_avals
+    return result
+
+
+def _jvp(
+    operands: Sequence[Array], tangents: Sequence[Any], **functions: LinearFunction
+) -> tuple[Array, Array]:
+    x, *constants = operands
+    tangent, *constants_tangents = tangents
+    if not all(isinstance(other, ad.Zero) for other in constants_tangents):
+        raise NotImplementedError("a linear map has no derivative with respect to its constants")
+    return linear_map(x, *constants, **functions), linear_map(tangent, *constants, **functions)
+
+
+def _transpose(
+    cotangent: Any, x: Any, *constants: Array, apply: LinearFunction, transposed: LinearFunction
+) -> list[Array | None]:
+    for_x = None if isinstance(cotangent, ad.Zero) else transposed(cotangent, *constants)
+    return [for_x, *(None for _ in constants)]
+
+
+def _vmapped(
+    operands: Sequence[Array],
+    axes: Sequence[int | None],
+    *,
+    apply: LinearFunction,
+    transposed: LinearFunction,
+) -> tuple[Array, int]:
+    x, *constants = operands
+    x_axis, *constants_axes = axes
+    pairs = zip(operands, axes, strict=True)
+    count = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
+    in_axes = (0, *constants_axes)
+    result = linear_map(
+        batching.bdim_at_front(x, x_axis, count),
+        *constants,
+        apply=jax.vmap(apply, in_axes),
+        transposed=jax.vmap(transposed, in_axes),
+    )
+    return result, 0
+
+
+_primitive = Primitive("linear_map")
+_primitive.def_impl(_evaluate)
+_primitive.def_abstract_eval(_result_type)
+mlir.register_lowering(_primitive, mlir.lower_fun(_evaluate, multiple_results=False))
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _vmapped
