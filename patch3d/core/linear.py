@@ -62,16 +62,28 @@ def _vmapped(
 ) -> tuple[Array, int]:
     x, *constants = operands
     x_axis, *constants_axes = axes
-    pairs = zip(operands, axes, strict=True)
-    count = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
-    in_axes = (0, *constants_axes)
-    result = linear_map(
-        batching.bdim_at_front(x, x_axis, count),
+    if x_axis is None:
+        pairs = zip(operands, axes, strict=True)
+        count = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
+        x = batching.bdim_at_front(x, None, count)
+        x_axis = 0
+    in_axes = (x_axis, *constants_axes)
+    y_axis = _natural_axis(jax.vmap(apply, in_axes), x, *constants)
+    y = linear_map(
+        x,
         *constants,
-        apply=jax.vmap(apply, in_axes),
-        transposed=jax.vmap(transposed, in_axes),
+        apply=jax.vmap(apply, in_axes, out_axes=y_axis),
+        transposed=jax.vmap(transposed, (y_axis, *constants_axes), out_axes=x_axis),
     )
-    return result, 0
+    return y, y_axis
+
+
+def _natural_axis(vmapped: LinearFunction, *operands: Array) -> int:
+    """Where the mapped axis lies before `vmap` moves it to the front. Any other costs a copy."""
+    equations = jax.make_jaxpr(vmapped)(*operands).eqns
+    if equations and equations[-1].primitive is jax.lax.transpose_p:
+        return int(equations[-1].params["permutation"][0])
+    return 0
 
 
 _primitive = Primitive("linear_map")
