@@ -21,12 +21,14 @@ from artifact_design.search.color_limits import ColorLimits
 from artifact_design.search.colors import ColorResult, optimize_colors
 from artifact_design.search.pictogram_pool import load_pool
 from artifact_design.search.pictograms import PictogramConfig, PictogramResult, optimize_pictograms
+from artifact_design.signs.saving import save_standard
 from artifact_design.signs.standard import Region, Sign, Standard
-from artifact_design.signs.standard_file import load_standard, save_standard
+from artifact_design.signs.standard_file import load_standard
+from artifact_design.synthesis.dataset import Dataset, instantiate
 from artifact_design.synthesis.gtsrb import load_gtsrb
 from artifact_design.synthesis.scene_files import load_scenes
 from artifact_design.synthesis.scenes import Scenes, generate_scenes
-from artifact_design.synthesis.synthesizer import Dataset, Split, instantiate
+from artifact_design.synthesis.splits import Split
 from artifact_design.training.trainer import TrainConfig, TrainState, train_classifier
 
 __all__ = [

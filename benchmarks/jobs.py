@@ -14,7 +14,8 @@ import numpy as np
 
 import artifact_design as ad
 import patch3d
-from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.synthesis.splits import render_split
+from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.training.trainer import Trainer
 from benchmarks.plain_jax import plain_function
 from patch3d.data.images import read_photos

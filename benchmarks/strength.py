@@ -17,7 +17,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 import artifact_design as ad
 from artifact_design.evaluation.config import ENSEMBLES
-from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.synthesis.splits import render_split
+from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.training.trainer import Source, Trainer
 from benchmarks.attack_baselines import autoattack
 from benchmarks.torch_models import Mode

@@ -11,8 +11,9 @@ from artifact_design.experiments.shared.model_store import (
     StandardSettings,
     key_for,
 )
-from artifact_design.signs.standard_file import color_name
-from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.signs.saving import color_name
+from artifact_design.synthesis.splits import render_split
+from artifact_design.synthesis.synthesizer import Synthesizer
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, Table
 from patch3d.runner.run import Run

@@ -14,6 +14,7 @@ from artifact_design.defenses.training.base import Defense, victim
 from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
 from artifact_design.search.color_limits import ColorLimits, Constraints
 from artifact_design.signs.standard import Standard
+from artifact_design.synthesis.scene_files import as_scenes
 from artifact_design.synthesis.scenes import Scenes
 from artifact_design.synthesis.synthesizer import Recipe, Synthesizer
 from artifact_design.threats.threat import Example
@@ -59,7 +60,7 @@ class ColorSearch:
     def create(
         key: PRNGKeyArray,
         standard: Standard,
-        scenes: Scenes | str | None,
+        scenes: Scenes | None,
         config: ColorConfig,
         classes: Sequence[int],
     ) -> "ColorSearch":
@@ -220,6 +221,7 @@ def optimize_colors(
     config = ColorConfig().with_keywords(settings, lambda _: dict.fromkeys(unused, LAST_WEIGHTS))
     standard = standard.with_free(config.free_regions)
     classes = standard.classes(config.optimized_classes)
+    scenes = as_scenes(scenes, standard)
 
     def run(index: int) -> tuple[Any, ColorResult]:
         search = ColorSearch.create(

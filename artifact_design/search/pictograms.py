@@ -13,6 +13,7 @@ from jaxtyping import Float, PRNGKeyArray
 
 from artifact_design.search.pictogram_pool import Pool, load_pool
 from artifact_design.signs.standard import Standard
+from artifact_design.synthesis.scene_files import as_scenes
 from artifact_design.synthesis.scenes import Scenes
 from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.training.batched import Fit, fit_in_memory, group_size, train_together
@@ -96,7 +97,7 @@ def greedy_search(
 
 def judge_by_training(
     key: PRNGKeyArray,
-    scenes: Scenes | str | None,
+    scenes: Scenes | None,
     config: PictogramConfig,
     training: TrainConfig,
     fit: Fit = fit_in_memory,
@@ -181,5 +182,7 @@ def optimize_pictograms(
     config = _Keywords().with_keywords(settings)
     pool = pool if isinstance(pool, dict) else load_pool(standard, pool)
     order_key, train_key = jax.random.split(key)
-    judge = judge_by_training(train_key, scenes, config.search, config.training)
+    judge = judge_by_training(
+        train_key, as_scenes(scenes, standard), config.search, config.training
+    )
     return greedy_search(order_key, standard, pool, config.search, judge)

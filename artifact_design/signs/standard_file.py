@@ -10,18 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tomli_w
 from PIL import ImageColor
 
-from artifact_design.signs.drawings import Drawing, Layer, arrange
+from artifact_design.signs.drawings import Drawing
 from artifact_design.signs.lettering import FONT_SUFFIXES, built_in_font, lettering, within_border
 from artifact_design.signs.sign_page import check_fills_page, check_not_hollow
 from artifact_design.signs.standard import SYMBOL, Color, Region, Sign, Standard, as_color
 from patch3d.core.errors import InputError
 from patch3d.core.names import hint, plain_name
-from patch3d.data.csv_tables import read_table, write_csv
-from patch3d.data.files import read_text, write_bytes, write_text
-from patch3d.data.images import to_bytes
+from patch3d.data.csv_tables import read_table
+from patch3d.data.files import read_text
 
 FORMAT_VERSION = 1
 MAX_SIGNS, MAX_REGIONS = 500, 32
@@ -121,57 +119,6 @@ def _from_whole_signs(folder: Path, files: list[Path]) -> Standard:
             raise InputError(f"{other} would be left out; give each whole sign as a plain SVG")
     _check_count(str(folder), files)
     return _checked(folder.resolve().name, signs_from_files(files))
-
-
-def save_standard(folder: str | Path, standard: Standard) -> Path:
-    """Writes `standard.toml` and its drawings into `folder`, and returns that file.
-
-    For people, it adds `colors.csv` and each whole sign as an SVG under `artwork/`.
-    """
-    folder, entries, table = Path(folder).expanduser(), [], []
-    (folder / "artwork").mkdir(parents=True, exist_ok=True)
-    for index, sign in enumerate(standard.signs):
-        regions = [
-            _given(name=region.name, drawing=_write(region.drawing, folder), color=region.color)
-            for region in sign.regions
-        ]
-        entries.append(
-            _given(
-                name=sign.name,
-                blank=_write(sign.blank, folder),
-                gtsrb_class=sign.gtsrb_class,
-                free=[region.name for region in sign.regions if region.free],
-                regions=regions,
-            )
-        )
-        name = f"artwork/{index}_{re.sub(r'[^A-Za-z0-9]+', '_', sign.name)[:60]}.svg"
-        layers = [Layer(region.drawing, color=region.color) for region in sign.regions]
-        write_bytes(folder / name, arrange(name, [Layer(sign.blank), *layers]).data)
-        for region in sign.regions:
-            channels = to_bytes(region.color) if region.color else ["", "", ""]
-            table.append([index, sign.name, region.name, color_name(region), *channels, name])
-    header = ["class", "name", "region", "color", "red", "green", "blue", "artwork"]
-    write_csv(folder / _COLORS, header, table)
-    document = {"format_version": FORMAT_VERSION, "name": standard.name, "signs": entries}
-    write_text(folder / _FILE, tomli_w.dumps(document))
-    return folder / _FILE
-
-
-def color_name(region: Region) -> str:
-    return "#" + to_bytes(region.color).tobytes().hex() if region.color else "as drawn"
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-def _write(drawing: Drawing, folder: Path) -> str:
-    """Writes under the drawing's own name, or a longer one if another drawing has that."""
-    target = folder / drawing.name
-    while target.exists() and target.read_bytes() != drawing.data:
-        target = target.with_stem(target.stem + "_")
-    write_bytes(target, drawing.data)
-    return target.name
 
 
 def _check_table(table: Any, kinds: dict[str, Any], required: set[str], where: str) -> None:

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from patch3d.core.blur import gaussian_matrix
 from patch3d.core.warp import compose, resample
 
 AUGMENTATIONS = (
@@ -158,15 +159,6 @@ def _smoothed(planes: Planes, s: Strengths) -> Planes:
 def _edge_padding(length: int, pad: int) -> np.ndarray:
     """The matrix that repeats a line's ends. Zero padding would darken the border."""
     return np.pad(np.eye(length, dtype=np.float32), [(pad, pad), (0, 0)], "edge")
-
-
-def gaussian_matrix(length: int, sigma: Array, radius: int) -> Array:
-    """Gaussian blur along one axis, with the ends repeated, as a matrix."""
-    impulse = np.eye(1, 2 * radius + 1, radius, np.float32)[..., None]
-    taps = pix.gaussian_blur(impulse, sigma, 2 * radius + 1).ravel()
-    padding = _edge_padding(length, radius)
-    shifts = np.stack([padding[k : k + length] for k in range(2 * radius + 1)])
-    return jnp.tensordot(taps / taps.sum(), shifts, 1)
 
 
 def _smoothing(length: int, s: Strengths) -> Array:

@@ -57,6 +57,11 @@ def load_scenes(source: str | Path, standard: Standard) -> Scenes:
     return Scenes(*(jnp.asarray(np.array(field, np.float32)) for field in fields))
 
 
+def as_scenes(scenes: Scenes | str | Path | None, standard: Standard) -> Scenes:
+    """What a public function's `scenes` argument stands for. None is the `paper` scenes."""
+    return scenes if isinstance(scenes, Scenes) else load_scenes(scenes or "paper", standard)
+
+
 def scenes_digest(source: str | Path, standard: Standard) -> str:
     """The SHA-256 of what `load_scenes` makes its scenes from.
 

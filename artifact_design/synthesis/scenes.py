@@ -9,6 +9,7 @@ from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree
 
 IMAGE_SIZE = 48
+SEED = 0  # Of the built-in scenes.
 HELD_OUT = 2  # Scenes of each shape.
 STYLES = {"paper": 7, "street": 66}  # With the scenes of each shape.
 CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
@@ -32,6 +33,11 @@ class Scenes:
     lights: Float[Array, "shapes m 3"]
     blurs: Float[Array, "shapes m"]
     glares: Float[Array, "shapes m 3"]
+
+
+def built_in_scenes(style: str, shapes: int) -> Scenes:
+    """The generated scenes that are part of the data set, and so the same in every run."""
+    return generate_scenes(jax.random.key(SEED), shapes, style=style)
 
 
 @jax.jit(static_argnums=(1, 2, 3))

@@ -15,6 +15,7 @@ from artifact_design.defenses.training import DEFENSES
 from artifact_design.defenses.training.base import Batch, Defense
 from artifact_design.defenses.training.pgd import PGDDefense
 from artifact_design.signs.standard import Standard
+from artifact_design.synthesis.scene_files import as_scenes
 from artifact_design.synthesis.scenes import Scenes
 from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.threats.threat import Example
@@ -241,6 +242,6 @@ def train_classifier(
         {"defense": defense, **settings}, TrainConfig.unused_without_validation
     )
     trainer = Trainer.create(
-        key, Synthesizer.create(standard, scenes), standard.class_names, config
+        key, Synthesizer.create(standard, as_scenes(scenes, standard)), standard.class_names, config
     )
     return trainer.advance(trainer.start(), trainer.steps)

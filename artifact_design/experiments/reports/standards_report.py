@@ -10,8 +10,8 @@ from artifact_design.search.color_limits import least_contrast
 from artifact_design.search.color_vision import VISIONS, simulated
 from artifact_design.search.pictogram_pool import Pool
 from artifact_design.search.pictograms import Round
+from artifact_design.signs.saving import color_name
 from artifact_design.signs.standard import Standard
-from artifact_design.signs.standard_file import color_name
 from patch3d.reporting import plots
 from patch3d.reporting.report import Block, Figure, Table
 

@@ -18,17 +18,14 @@ from artifact_design.experiments.shared.assessment import Assessed, Assessment, 
 from artifact_design.search.color_config import ColorConfig
 from artifact_design.search.color_limits import Constraints
 from artifact_design.search.colors import ColorSearch
+from artifact_design.signs.saving import save_standard
 from artifact_design.signs.standard import Standard
-from artifact_design.signs.standard_file import load_standard, save_standard
+from artifact_design.signs.standard_file import load_standard
+from artifact_design.synthesis.numbering import epoch_size
 from artifact_design.synthesis.scene_files import load_scenes, save_scenes, scenes_digest
 from artifact_design.synthesis.scenes import STYLES
-from artifact_design.synthesis.synthesizer import (
-    Split,
-    Synthesizer,
-    epoch_size,
-    map_split,
-    render_split,
-)
+from artifact_design.synthesis.splits import Split, map_split, render_split
+from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.training.trainer import Source, TrainConfig, Trainer, TrainState
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest

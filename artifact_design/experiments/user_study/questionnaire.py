@@ -12,7 +12,8 @@ import numpy as np
 from artifact_design.signs.standard import Standard
 from artifact_design.signs.standard_file import load_standard
 from artifact_design.synthesis.scene_files import load_scenes, scenes_digest
-from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.synthesis.splits import render_split
+from artifact_design.synthesis.synthesizer import Synthesizer
 from patch3d.core.errors import InputError
 from patch3d.core.names import plain_name
 from patch3d.core.settings import Settings, setting

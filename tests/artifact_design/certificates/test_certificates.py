@@ -6,7 +6,8 @@ import pytest
 
 import artifact_design as ad
 import patch3d
-from artifact_design.synthesis.synthesizer import Synthesizer, render_split
+from artifact_design.synthesis.splits import render_split
+from artifact_design.synthesis.synthesizer import Synthesizer
 from patch3d.models.networks.bounds import worst_logits
 from patch3d.models.networks.network import Network
 

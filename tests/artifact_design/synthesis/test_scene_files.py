@@ -31,7 +31,7 @@ def table(tmp_path):
 
 def test_the_new_sign_hides_the_old_and_takes_its_light(table):
     blanks = ad.Standard("blanks", tuple(sign.bare for sign in STANDARD.signs))
-    ground = np.asarray(Synthesizer.create(blanks, str(table)).grounds[0, 0])
+    ground = np.asarray(Synthesizer.create(blanks, ad.load_scenes(table, blanks)).grounds[0, 0])
     np.testing.assert_allclose(255 * ground[24, 24], [160, 120, 80], atol=3)
     np.testing.assert_allclose(ground[2, 2], [0, 0, 1], atol=0.01)
     assert (ground[..., 1] - ground[..., 0]).max() < 0.1
