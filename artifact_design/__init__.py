@@ -16,11 +16,11 @@ from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_atta
 from artifact_design.evaluation.api import autoattack, evaluate, robustness_curve, sticker_attack
 from artifact_design.evaluation.config import AttackConfig
 from artifact_design.evaluation.worst_case import AttackResult
+from artifact_design.search.api import ColorResult, optimize_colors, optimize_pictograms
 from artifact_design.search.color_config import ALGORITHM_1, ColorConfig
 from artifact_design.search.color_limits import ColorLimits
-from artifact_design.search.colors import ColorResult, optimize_colors
-from artifact_design.search.pictogram_pool import load_pool
-from artifact_design.search.pictograms import PictogramConfig, PictogramResult, optimize_pictograms
+from artifact_design.search.pictogram_files import load_pool
+from artifact_design.search.pictograms import PictogramConfig, PictogramResult
 from artifact_design.signs.saving import save_standard
 from artifact_design.signs.standard import Region, Sign, Standard
 from artifact_design.signs.standard_file import load_standard
@@ -29,7 +29,9 @@ from artifact_design.synthesis.gtsrb import load_gtsrb
 from artifact_design.synthesis.scene_files import load_scenes
 from artifact_design.synthesis.scenes import Scenes, generate_scenes
 from artifact_design.synthesis.splits import Split
-from artifact_design.training.trainer import TrainConfig, TrainState, train_classifier
+from artifact_design.training.api import train_classifier
+from artifact_design.training.config import TrainConfig
+from artifact_design.training.trainer import TrainState
 
 __all__ = [
     "ALGORITHM_1",

@@ -17,85 +17,121 @@ from torch.fx.experimental.optimization import fuse
 import artifact_design as ad
 from artifact_design.attacks.physical.placement import Placement
 from artifact_design.defenses.training import DOADefense, SCOREDefense
-from artifact_design.threats.stickers import Stickers
+from artifact_design.defenses.training.digital import PGD_REACH
+from artifact_design.threats.stickers import GREY
 from benchmarks.attack_baselines import ascent_sign, classes, sticker_masks
 from benchmarks.torch_models import DEVICE, Mode, tensor
 from patch3d.models.networks.weights import WEIGHTS, save_model
+
+Model = Callable[[Tensor], Tensor]
+"""Maps images in [0, 1], channels first, to logits."""
 
 
 def training(
     state: ad.TrainState, config: ad.TrainConfig, images: Any, labels: Any, mode: Mode
 ) -> Callable[[], np.ndarray]:
-    """Each step's loss, on given batches. In eager mode the attack's model has its norms folded."""
-    with tempfile.TemporaryDirectory() as folder:
-        save_model(Path(folder), state.spec, state.variables)
-        first = safetensors.torch.load_file(Path(folder, WEIGHTS))
-    network = torchvision.models.resnet18(num_classes=len(state.spec.inputs.class_names))
-    normalize = torchvision.transforms.Normalize(state.spec.inputs.mean, state.spec.inputs.std)
+    """Prepares to train a ResNet-18 from the weights of `state`, one step on each given batch.
+
+    The attack's model has its batch norms folded, as ours has, except where it is compiled.
+
+    Returns:
+        A function that trains from those weights, and returns each step's loss.
+    """
+    defense = config.defense
+    assert isinstance(defense, DOADefense | SCOREDefense)
+    first_weights = _torch_weights(state)
+    inputs = state.spec.inputs
+    size = images.shape[2]
+    normalize = torchvision.transforms.Normalize(inputs.mean, inputs.std)
+    network = torchvision.models.resnet18(num_classes=len(inputs.class_names))
     network.to(DEVICE, memory_format=torch.channels_last)
-    frozen, defense, size = (
-        copy.deepcopy(network).eval().requires_grad_(False),
-        config.defense,
-        images.shape[2],
-    )
-    trained, unfolded = (mode.runner(each, size, config.batch_size) for each in (network, frozen))
+    frozen = copy.deepcopy(network).eval().requires_grad_(False)
+    run_trained = mode.runner(network, size, config.batch_size)
+    run_unfolded = mode.runner(frozen, size, config.batch_size)
 
-    def loss(x: Tensor, y: Tensor) -> Tensor:
+    def trained(batch: Tensor) -> Tensor:
+        return run_trained(normalize(batch))
+
+    def victim_now() -> Model:
+        """The network with its present weights, in inference mode."""
         frozen.load_state_dict(network.state_dict())
-        folded = mode.runner(fuse(frozen).requires_grad_(False).eval(), size)
+        run_folded = mode.runner(fuse(frozen).requires_grad_(False).eval(), size)
 
-        def victim(x: Tensor) -> Tensor:
-            compiled = mode.name == "compiled" and x.requires_grad
-            return (unfolded if compiled else folded)(normalize(x))
+        def victim(batch: Tensor) -> Tensor:
+            compiled = mode.name == "compiled" and batch.requires_grad
+            return (run_unfolded if compiled else run_folded)(normalize(batch))
 
-        if isinstance(defense, DOADefense):
-            threat = Stickers.covering(defense.area, x.shape[2:])
-            masks = sticker_masks(victim, x, y, Placement.for_images(threat, x.shape[2:]))
-            moved = x.masked_fill(masks, 0.5)
-            for _ in range(defense.attack_steps):
-                sign, _ = ascent_sign(victim, moved, lambda z: F.cross_entropy(z, y))
-                moved = (
-                    moved.detach() + defense.reach / defense.attack_steps * sign * masks
-                ).clamp(0, 1)
-            return F.cross_entropy(trained(normalize(moved)), y)
-        assert isinstance(defense, SCOREDefense)
-        low, high, target = (
-            (x - defense.epsilon).clamp(0),
-            (x + defense.epsilon).clamp(max=1),
-            victim(x).softmax(1),
-        )
-        moved = low + torch.rand_like(x) * (high - low)
-        for _ in range(defense.attack_steps):
-            sign, _ = ascent_sign(victim, moved, lambda z: ((z.softmax(1) - target) ** 2).sum())
-            moved = (moved.detach() + 2.5 * defense.epsilon / defense.attack_steps * sign).clamp(
-                low, high
-            )
-        clean, attacked = (trained(normalize(each)).softmax(1) for each in (x, moved))
-        errors = (clean - F.one_hot(y, clean.shape[1])) ** 2 + defense.beta * (
-            attacked - clean
-        ) ** 2
-        return errors.sum(1).mean()
+        return victim
 
     def run() -> np.ndarray:
-        network.load_state_dict(first, strict=False)
-        optimizer: Any = (
-            torch.optim.Adam(network.parameters(), defense.peak_rate, fused=True)
-            if isinstance(defense, DOADefense)
-            else torch.optim.SGD(
-                network.parameters(),
-                defense.peak_rate,
-                0.9,
-                weight_decay=5e-4,
-                nesterov=True,
-                fused=True,
-            )
-        )
+        network.load_state_dict(first_weights, strict=False)
+        optimizer = _optimizer(network, config)
         losses = []
-        for x, y in zip(tensor(images), classes(labels), strict=True):
+        for batch, truth in zip(tensor(images), classes(labels), strict=True):
             optimizer.zero_grad()
-            losses.append(loss(x, y))
-            losses[-1].backward()
+            if isinstance(defense, DOADefense):
+                loss = _doa_loss(defense, trained, victim_now(), batch, truth)
+            else:
+                loss = _score_loss(defense, trained, victim_now(), batch, truth)
+            loss.backward()
             optimizer.step()
+            losses.append(loss)
         return torch.stack(losses).detach().cpu().numpy()
 
     return run
+
+
+def _torch_weights(state: ad.TrainState) -> dict[str, Tensor]:
+    with tempfile.TemporaryDirectory() as folder:
+        save_model(Path(folder), state.spec, state.variables)
+        return safetensors.torch.load_file(Path(folder, WEIGHTS))
+
+
+def _optimizer(network: Any, config: ad.TrainConfig) -> Any:
+    rate = config.defense.peak_rate
+    if isinstance(config.defense, DOADefense):
+        return torch.optim.Adam(network.parameters(), rate, fused=True)
+    return torch.optim.SGD(
+        network.parameters(),
+        rate,
+        momentum=0.9,
+        weight_decay=config.weight_decay,
+        nesterov=True,
+        fused=True,
+    )
+
+
+def _doa_loss(
+    defense: DOADefense, trained: Model, victim: Model, images: Tensor, labels: Tensor
+) -> Tensor:
+    shape = images.shape[2:]
+    placement = Placement.for_images(defense.stickers(shape), shape)
+    masks = sticker_masks(victim, images, labels, placement)
+    step_size = defense.reach / defense.attack_steps
+    attacked = images.masked_fill(masks, GREY)
+    for _ in range(defense.attack_steps):
+        sign, _ = ascent_sign(victim, attacked, lambda logits: F.cross_entropy(logits, labels))
+        attacked = (attacked.detach() + step_size * sign * masks).clamp(0, 1)
+    return F.cross_entropy(trained(attacked), labels)
+
+
+def _score_loss(
+    defense: SCOREDefense, trained: Model, victim: Model, images: Tensor, labels: Tensor
+) -> Tensor:
+    low = (images - defense.epsilon).clamp(min=0)
+    high = (images + defense.epsilon).clamp(max=1)
+    reference = victim(images).softmax(1)
+
+    def squared_change(logits: Tensor) -> Tensor:
+        return ((logits.softmax(1) - reference) ** 2).sum()
+
+    step_size = PGD_REACH * defense.epsilon / defense.attack_steps
+    attacked = low + torch.rand_like(images) * (high - low)
+    for _ in range(defense.attack_steps):
+        sign, _ = ascent_sign(victim, attacked, squared_change)
+        attacked = (attacked.detach() + step_size * sign).clamp(low, high)
+    on_clean = trained(images).softmax(1)
+    on_attacked = trained(attacked).softmax(1)
+    truth = F.one_hot(labels, on_clean.shape[1])
+    errors = (on_clean - truth) ** 2 + defense.beta * (on_attacked - on_clean) ** 2
+    return errors.sum(1).mean()

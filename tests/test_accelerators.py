@@ -10,7 +10,7 @@ import pytest
 
 import artifact_design as ad
 import patch3d
-from artifact_design.search import pictograms
+from artifact_design.search import pictogram_judge
 from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.training import batched
 from artifact_design.training.trainer import Trainer
@@ -100,9 +100,9 @@ def test_a_search_resumes_on_a_card_of_another_size(key, tmp_path, monkeypatch):
         return state
 
     def judged(size, *keeping):
-        monkeypatch.setattr(pictograms, "group_size", lambda trainer: size)
+        monkeypatch.setattr(pictogram_judge, "group_size", lambda trainer: size)
         config = ad.PictogramConfig(pictogram_seeds=6)
-        return pictograms.judge_by_training(key, None, config, TOY, *keeping)("a", [standard])
+        return pictogram_judge.judge_by_training(key, None, config, TOY, *keeping)("a", [standard])
 
     with pytest.raises(KeyboardInterrupt):
         judged(2, fit, run.cache.memo("search"))

@@ -19,19 +19,14 @@ from artifact_design.experiments.shared.model_store import (
     key_for,
 )
 from artifact_design.search.color_config import ColorConfig
-from artifact_design.search.color_limits import Constraints
-from artifact_design.search.colors import edge_colors
-from artifact_design.search.pictogram_pool import load_pool
-from artifact_design.search.pictograms import (
-    PictogramConfig,
-    Round,
-    apply_rounds,
-    greedy_search,
-    judge_by_training,
-)
+from artifact_design.search.color_starts import edge_colors
+from artifact_design.search.constraints import Constraints
+from artifact_design.search.pictogram_files import load_pool
+from artifact_design.search.pictogram_judge import judge_by_training
+from artifact_design.search.pictograms import PictogramConfig, Round, apply_rounds, greedy_search
 from artifact_design.signs.standard import Standard
 from artifact_design.signs.standard_file import load_standard
-from artifact_design.training.trainer import TrainConfig
+from artifact_design.training.config import TrainConfig
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.names import listed

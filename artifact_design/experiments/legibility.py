@@ -6,7 +6,8 @@ from pathlib import Path
 
 from artifact_design.experiments.reports import design_report, standards_report
 from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
-from artifact_design.search.color_limits import ColorLimits, Constraints
+from artifact_design.search.color_limits import ColorLimits
+from artifact_design.search.constraints import Constraints
 from artifact_design.signs.standard_file import load_standard
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Numbers, setting

@@ -13,8 +13,8 @@ from artifact_design.experiments.shared.model_store import (
     StandardSettings,
 )
 from artifact_design.synthesis.gtsrb import load_gtsrb
+from artifact_design.training.config import TrainConfig
 from artifact_design.training.photo_source import PhotoSource
-from artifact_design.training.trainer import TrainConfig
 from patch3d.core.checks import as_float
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest

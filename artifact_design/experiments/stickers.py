@@ -8,7 +8,7 @@ from artifact_design.evaluation.config import AttackConfig
 from artifact_design.experiments.reports import assessment_report as report
 from artifact_design.experiments.shared.assessment import AssessmentSettings
 from artifact_design.experiments.shared.model_store import AttackedSettings, StandardExperiment
-from artifact_design.training.trainer import TrainConfig
+from artifact_design.training.config import TrainConfig
 from patch3d.reporting.report import Findings
 from patch3d.runner.dry_run import Work
 from patch3d.runner.run import Run

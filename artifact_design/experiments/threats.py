@@ -14,7 +14,7 @@ from artifact_design.experiments.shared.assessment import AssessmentSettings
 from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
 from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
 from artifact_design.signs.standard_file import load_standard
-from artifact_design.training.trainer import TrainConfig
+from artifact_design.training.config import TrainConfig
 from patch3d.core.errors import InputError
 from patch3d.core.statistics import Rate, format_rate
 from patch3d.reporting.report import Findings, Table

@@ -1,42 +1,47 @@
 """Searching for colours that favour robustness (design paper, Algorithm 1)."""
 
 import dataclasses
-import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from artifact_design.defenses.training.base import Defense, victim
-from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
-from artifact_design.search.color_limits import ColorLimits, Constraints
+from artifact_design.defenses.training.passes import frozen_classifier
+from artifact_design.defenses.training.recipe import TrainingRecipe, untargeted
+from artifact_design.search.color_config import ColorConfig
+from artifact_design.search.color_limits import ColorLimits
+from artifact_design.search.color_starts import spread_colors
+from artifact_design.search.constraints import Constraints
 from artifact_design.signs.standard import Standard
-from artifact_design.synthesis.scene_files import as_scenes
 from artifact_design.synthesis.scenes import Scenes
 from artifact_design.synthesis.synthesizer import Recipe, Synthesizer
-from artifact_design.threats.threat import Example
 from artifact_design.training.trainer import Trainer, TrainState
 from patch3d.core.batching import default_batch_size, sum_over_batches
-from patch3d.core.errors import InputError
 from patch3d.core.pytree import pytree, static
-from patch3d.goals import Misclassify
 from patch3d.victims.classifier import Classifier
+
+_COLOR_SALT = 2**16  # Folded into the trainer's key, so that the colours' draws are their own.
+_GREY = 0.5
 
 
 @pytree
 class ColorState:
-    """The model, and the free regions' colours: now, and after each iteration so far.
+    """A colour search after some training steps.
 
-    `aims` are what the gradient moves. They are the colours, unless those must be inks.
+    Attributes:
+        model: The model that trains while the colours change.
+        aims: What the gradient moves. These are the colours, unless the colours must be inks.
+        colors: The free regions' colours now, as RGB in [0, 1].
+        history: The first colours, and those after each iteration so far.
     """
 
     model: TrainState
     aims: Float[Array, "free 3"]
     colors: Float[Array, "free 3"]
-    history: Float[Array, "iterations+1 free 3"]
+    history: Float[Array, "history free 3"]
 
     @property
     def step(self) -> Array:
@@ -49,7 +54,14 @@ class ColorState:
 
 @pytree
 class ColorSearch:
-    """Algorithm 1 as a start and a jitted way to advance, so that callers can checkpoint."""
+    """Algorithm 1 as a start and a jitted way to advance, so that callers can checkpoint.
+
+    Attributes:
+        trainer: Trains the model. Its source is a `Synthesizer` whose colours can change.
+        chosen: Which classes are recoloured.
+        constraints: The colours that are allowed.
+        config: The settings, with the length of training in steps.
+    """
 
     trainer: Trainer
     chosen: Bool[Array, " k"]
@@ -67,9 +79,8 @@ class ColorSearch:
         """The search for the colours of the standard's free regions, in these classes."""
         constraints = Constraints.create(standard, config.limits, classes)
         synthesizer = Synthesizer.create(standard, scenes, classes)
-        chosen = np.isin(
-            range(len(standard.signs)), list({k for k, _ in standard.free} & {*classes})
-        )
+        recolored = [label for label, _ in standard.free if label in classes]
+        chosen = np.isin(range(len(standard.signs)), recolored)
         # Earlier weights belong to earlier colours, so there is nothing to select among.
         config = config.in_steps(synthesizer.epoch_size).updated({"validations": 0})
         trainer = Trainer(key, synthesizer, standard.class_names, config.training)
@@ -81,94 +92,72 @@ class ColorSearch:
     def steps(self) -> int:
         return self.trainer.steps
 
+    def trainer_at(self, colors: Float[Array, "free 3"]) -> Trainer:
+        """The trainer, on signs in these colours."""
+        return dataclasses.replace(self.trainer, source=self._synthesizer.with_colors(colors))
+
+    def start(self) -> ColorState:
+        """A new model, and the allowed colours nearest to those of `color_start`."""
+        colors = self.constraints.nearest(self._first_aims())
+        history = jnp.tile(colors, (self.config.iterations + 1, 1, 1))
+        return ColorState(self.trainer.start(), aims=colors, colors=colors, history=history)
+
+    @jax.jit
+    def advance(self, state: ColorState, steps: Any) -> ColorState:
+        """Takes `steps` more training steps, with the colour updates that fall among them."""
+        return jax.lax.fori_loop(0, steps, lambda _, state: self._step(state), state)
+
     @property
     def _synthesizer(self) -> Synthesizer:
         return cast(Synthesizer, self.trainer.source)
 
-    @property
     def _keys(self) -> PRNGKeyArray:
-        return jax.random.split(jax.random.fold_in(self.trainer.key, 2**16))
+        """Two keys: that of the first colours, and that of the updates."""
+        return jax.random.split(jax.random.fold_in(self.trainer.key, _COLOR_SALT))
 
-    def trainer_at(self, colors: Float[Array, "free 3"]) -> Trainer:
-        return dataclasses.replace(self.trainer, source=self._synthesizer.with_colors(colors))
-
-    def start(self) -> ColorState:
-        colors = jnp.full_like(self._synthesizer.colors, 0.5)
+    def _first_aims(self) -> Float[Array, "free 3"]:
+        start_key, _ = self._keys()
+        originals = self._synthesizer.colors
         if self.config.color_start == "random":
-            colors = jax.random.uniform(self._keys[0], colors.shape, colors.dtype)
-        elif self.config.color_start == "spread":
-            colors = spread_colors(self._keys[0], self._synthesizer, self.constraints)
-        colors = self.constraints.nearest(colors)
-        history = jnp.tile(colors, (self.config.iterations + 1, 1, 1))
-        return ColorState(self.trainer.start(), colors, colors, history)
+            return jax.random.uniform(start_key, originals.shape, originals.dtype)
+        if self.config.color_start == "spread":
+            return spread_colors(start_key, self._synthesizer, self.constraints)
+        return jnp.full_like(originals, _GREY)
 
-    @jax.jit
-    def advance(self, state: ColorState, steps: int) -> ColorState:
-        """Takes `steps` more training steps, with the colour updates that fall among them."""
+    def _step(self, state: ColorState) -> ColorState:
+        """One training step, and then a colour update if one is due."""
+        model = self.trainer_at(state.colors).advance(state.model, 1)
+        done = self.config.iterations_by(state.step)
+        due = self.config.iterations_by(model.step)
 
-        def step(_: Array, state: ColorState) -> ColorState:
-            trainer = self.trainer_at(state.colors)
-            model = trainer.advance(state.model, 1)
-            before, after = map(self.config.iterations_by, (state.step, model.step))
+        def updated() -> tuple[Array, Array, Array]:
+            classifier = frozen_classifier(model.spec, model.live)
+            gradient = self._gradient(done, state.colors, classifier)
+            aims, colors = self.constraints.descend(state.aims, gradient, self.config.color_step)
+            return aims, colors, state.history.at[due].set(colors)
 
-            def update() -> tuple[Array, Array, Array]:
-                source = cast(Synthesizer, trainer.source)
-                gradient = self._gradient(before, source, victim(model.spec, model.live))
-                aims, colors = self.constraints.descend(
-                    state.aims, gradient, self.config.color_step
-                )
-                return aims, colors, state.history.at[after].set(colors)
+        def unchanged() -> tuple[Array, Array, Array]:
+            return state.aims, state.colors, state.history
 
-            unchanged = (state.aims, state.colors, state.history)
-            return ColorState(model, *jax.lax.cond(after > before, update, lambda: unchanged))
+        aims, colors, history = jax.lax.cond(due > done, updated, unchanged)
+        return ColorState(model, aims=aims, colors=colors, history=history)
 
-        return jax.lax.fori_loop(0, steps, step, state)
-
-    def _gradient(
-        self, iteration: Array, synthesizer: Synthesizer, classifier: Classifier
-    ) -> Array:
-        """Lines 6 and 9 to 11."""
-        config, count = self.config, len(self.chosen)
-        turns = jnp.arange(count) if config.color_classes == "all" else iteration[None]
-        classes = jnp.flatnonzero(self.chosen, size=count)[turns % self.chosen.sum()]
-        key = jax.random.fold_in(self._keys[1], iteration)
-        labels = classes.repeat(config.color_images)
-        attacker = (config.training.defense, config.color_attack_steps)
-        return color_gradient(key, synthesizer, classifier, labels, *attacker)
-
-
-@jax.jit
-def spread_colors(
-    key: PRNGKeyArray, synthesizer: Synthesizer, constraints: Constraints
-) -> Float[Array, "free 3"]:
-    """Of many random starts that are allowed, the one in which look-alikes differ most in hue.
-
-    The search pushes each colour outwards to a corner of the RGB cube, so two
-    classes that start alike end alike, and nothing parts them again.
-    """
-    shapes, labels = synthesizer.shapes, constraints.labels
-    count = 2**19 // len(shapes) ** 2 + 1
-    starts = jax.random.uniform(key, (count, len(labels), 3))
-    if (inks := constraints.inks) is not None:
-        starts = inks[(starts[..., 0] * len(inks)).astype(int)]
-    starts = jnp.where(constraints.turns[:, None] < 0, constraints.originals, starts)
-    # Each sign's allowed draws move to the front, and then repeat.
-    allowed = constraints.whole_signs(jax.vmap(constraints.allows)(starts))
-    rows = jnp.arange(count)[:, None] % allowed.sum(0).clip(1)
-    order = jnp.take_along_axis(jnp.argsort(~allowed, 0, stable=True), rows, 0)
-    starts = jnp.take_along_axis(starts, order[..., None], 0)
-
-    own = labels[synthesizer.slots] == jnp.arange(len(shapes))[:, None]
-    hues = (starts - starts.mean(-1, keepdims=True))[:, synthesizer.slots] * own[..., None]
-    closeness = 1 / (((hues[:, :, None] - hues[:, None]) ** 2).sum((-2, -1)) + 1e-3)
-    alike = (shapes[:, None] == shapes) & ~jnp.eye(len(shapes), dtype=bool)
-    return starts[(closeness * alike).sum((1, 2)).argmin()]
-
-
-def edge_colors(key: PRNGKeyArray, count: int) -> Float[Array, "count 3"]:
-    """The paper's baseline: the RGB cube's corners but white, shuffled, and repeated if need be."""
-    corners = jnp.array(list(itertools.product((0.0, 1.0), repeat=3))[:-1])
-    return jnp.resize(jax.random.permutation(key, corners), (count, 3))
+    def _gradient(self, iteration: Array, colors: Array, classifier: Classifier) -> Array:
+        """Picks the iteration's classes, and attacks images of them (lines 6 and 9 to 11)."""
+        config = self.config
+        class_count = len(self.chosen)
+        # The chosen classes take turns. With "all", they repeat to fill a fixed number of turns.
+        turns = jnp.arange(class_count) if config.color_classes == "all" else iteration[None]
+        classes = jnp.flatnonzero(self.chosen, size=class_count)[turns % self.chosen.sum()]
+        _, updates_key = self._keys()
+        return color_gradient(
+            jax.random.fold_in(updates_key, iteration),
+            self._synthesizer.with_colors(colors),
+            classifier,
+            labels=classes.repeat(config.color_images),
+            defense=config.training.defense,
+            steps=config.color_attack_steps,
+        )
 
 
 def color_gradient(
@@ -176,63 +165,29 @@ def color_gradient(
     synthesizer: Synthesizer,
     classifier: Classifier,
     labels: Int[Array, " n"],
-    defense: Defense,
+    defense: TrainingRecipe,
     steps: int,
 ) -> Float[Array, "free 3"]:
-    """The adversarial loss's gradient through synthesis, with the perturbation held fixed."""
+    """The adversarial loss's gradient in the colours, with the attack's changes held fixed.
+
+    One image is synthesised for each of `labels`, and the defence attacks it for `steps` steps.
+    """
     recipe_key, attack_key = jax.random.split(key)
 
-    def of_batch(batch: tuple[Recipe, PRNGKeyArray], real: Array) -> Array:
-        recipes, keys = batch
-        images, pullback = jax.vjp(
-            lambda colors: synthesizer.with_colors(colors).render(recipes), synthesizer.colors
-        )
-        examples = Example(keys, images, Misclassify(recipes.label))
-        slopes = defense.slopes(classifier, examples, steps)
-        return pullback(slopes * real[:, None, None, None])[0]
+    def batch_gradient(batch: tuple[Recipe, PRNGKeyArray], is_real: Array) -> Array:
+        """A last batch is padded, and only its images that are real count."""
+        recipes, attack_keys = batch
 
-    drawn = synthesizer.draw(recipe_key, labels), jax.random.split(attack_key, len(labels))
-    return sum_over_batches(of_batch, drawn, 2 * default_batch_size(synthesizer.image_size))
+        def render(colors: Array) -> Array:
+            return synthesizer.with_colors(colors).render(recipes)
 
+        images, pull_back = jax.vjp(render, synthesizer.colors)
+        examples = untargeted(attack_keys, images, recipes.label)
+        image_gradients = defense.image_gradients(classifier, examples, steps)
+        (gradient,) = pull_back(image_gradients * is_real[:, None, None, None])
+        return gradient
 
-class ColorResult(NamedTuple):
-    standard: Standard
-    classifier: Classifier
-    history: Float[Array, "iterations+1 free 3"]
-
-
-def optimize_colors(
-    key: PRNGKeyArray,
-    standard: Standard,
-    scenes: Scenes | str | None = None,
-    *,
-    restarts: int = 1,
-    **settings: Any,
-) -> ColorResult:
-    """Finds a legible colour for each free region while a model trains adversarially on them.
-
-    `settings` are `ColorConfig`'s, `ColorLimits`', `TrainConfig`'s and the defence's. With the same
-    key and settings, `train_classifier` gives the equally trained baseline. Of several
-    `restarts`, the one with the best robust accuracy on validation images is returned.
-    """
-    if restarts < 1:
-        raise InputError(f"restarts is {restarts}; give at least 1")
-    unused = ["validations"] if restarts > 1 else ["validations", "validation_steps"]
-    config = ColorConfig().with_keywords(settings, lambda _: dict.fromkeys(unused, LAST_WEIGHTS))
-    standard = standard.with_free(config.free_regions)
-    classes = standard.classes(config.optimized_classes)
-    scenes = as_scenes(scenes, standard)
-
-    def run(index: int) -> tuple[Any, ColorResult]:
-        search = ColorSearch.create(
-            jax.random.fold_in(key, index) if index else key, standard, scenes, config, classes
-        )
-        state = search.advance(search.start(), search.steps)
-        found = standard.with_colors(state.colors, classes)
-        classifier = state.model.classifier
-        score = (
-            search.trainer_at(state.colors).validate(classifier)[0].mean() if restarts > 1 else 0
-        )
-        return score, ColorResult(found, classifier, state.history)
-
-    return max(map(run, range(restarts)), key=lambda scored: scored[0])[1]
+    recipes = synthesizer.draw(recipe_key, labels)
+    attack_keys = jax.random.split(attack_key, len(labels))
+    batch_size = 2 * default_batch_size(synthesizer.image_size)
+    return sum_over_batches(batch_gradient, (recipes, attack_keys), batch_size)

@@ -23,6 +23,7 @@ Advancing a state may use it up.
 
 
 def fit_in_memory(name: str, state: Any, advance: Callable[[Any, int], Any], steps: int) -> Any:
+    """The `Fit` that keeps no checkpoints."""
     return advance(state, steps)
 
 
@@ -33,9 +34,8 @@ def group_size(trainer: Trainer) -> int:
     """
     if jax.default_backend() == "cpu":
         return 1
-    (share_of_one,) = max_over_hosts(
-        training_bytes(trainer) / device_memory()
-    )  # On the smallest host.
+    # The share of a device's memory that one model takes, on the host that has the least.
+    (share_of_one,) = max_over_hosts(training_bytes(trainer) / device_memory())
     if share_of_one * _MOST_TOGETHER <= _MEMORY_SHARE:
         return _MOST_TOGETHER
     return max(1, int(_MEMORY_SHARE / share_of_one))
@@ -50,15 +50,18 @@ def training_bytes(trainer: Trainer) -> int:
 
 def train_together(name: str, trainers: Sequence[Trainer], fit: Fit) -> list[TrainState]:
     """The final states of trainers that differ only in their keys and their sources' values."""
+    first = trainers[0]
     if len(trainers) == 1:
-        return [fit(name, trainers[0].start(), trainers[0].advance, trainers[0].steps)]
+        return [fit(name, first.start(), first.advance, first.steps)]
     starts = _stacked([trainer.start() for trainer in trainers])
     starts = dataclasses.replace(starts, step=starts.step[0])
-    final = fit(name, starts, partial(_advance, _stacked(trainers)), trainers[0].steps)
-    return [
-        jax.tree.map(lambda leaf, i=i: leaf[i] if leaf.ndim else leaf, final)
-        for i in range(len(trainers))
-    ]
+    final = fit(name, starts, partial(_advance, _stacked(trainers)), first.steps)
+    return [_one_state(final, index) for index in range(len(trainers))]
+
+
+def _one_state(states: TrainState, index: int) -> TrainState:
+    """One model's state. The step number, which has no leading axis, is that of all."""
+    return jax.tree.map(lambda leaf: leaf[index] if leaf.ndim else leaf, states)
 
 
 def _stacked(trees: Sequence[Any]) -> Any:
@@ -66,8 +69,9 @@ def _stacked(trees: Sequence[Any]) -> Any:
 
 
 @jax.jit(donate_argnames="states")
-def _advance(trainers: Trainer, states: TrainState, steps: int) -> TrainState:
+def _advance(trainers: Trainer, states: TrainState, steps: Any) -> TrainState:
     """The new states take the memory of `states`, which cannot be used again."""
     # A shared step number keeps each branch on it a branch; a batched one would run both sides.
     axes = jax.tree.map(lambda leaf: 0 if leaf.ndim else None, states)
-    return jax.vmap(Trainer.advance, (0, axes, None), axes)(trainers, states, steps)
+    advance_all = jax.vmap(Trainer.advance, in_axes=(0, axes, None), out_axes=axes)
+    return advance_all(trainers, states, steps)

@@ -16,6 +16,8 @@ _MILDER = 0.5  # Photos already have light, blur and noise of their own.
 
 @pytree
 class PhotoSource:
+    """Draws mildly augmented photos for training, and holds others out for validation."""
+
     pixels: UInt8[Array, "n h w 3"]
     labels: Int[Array, " n"]
     held_pixels: UInt8[Array, "m h w 3"]
@@ -28,10 +30,16 @@ class PhotoSource:
         held = np.zeros(len(labels), bool)
         for label in np.unique(labels):
             rows = np.flatnonzero(labels == label)
-            held[rows[len(rows) - len(rows) // _VALIDATION_SHARE :]] = True
-        held[-1] |= not held.any()
-        parts = (part[some] for some in (~held, held) for part in (photos.pixels, labels))
-        return PhotoSource(*map(jnp.asarray, parts))
+            first_held = len(rows) - len(rows) // _VALIDATION_SHARE
+            held[rows[first_held:]] = True
+        if not held.any():
+            held[-1] = True
+        return PhotoSource(
+            pixels=jnp.asarray(photos.pixels[~held]),
+            labels=jnp.asarray(labels[~held]),
+            held_pixels=jnp.asarray(photos.pixels[held]),
+            held_labels=jnp.asarray(labels[held]),
+        )
 
     @property
     def image_size(self) -> tuple[int, int]:
@@ -42,14 +50,14 @@ class PhotoSource:
         return len(self.labels)
 
     def batch(self, key: PRNGKeyArray, size: int) -> tuple[Array, Array]:
-        def one(key: PRNGKeyArray) -> tuple[Array, Array]:
+        def draw_one(key: PRNGKeyArray) -> tuple[Array, Array]:
             draw_key, strength_key, augment_key = jax.random.split(key, 3)
             limits = np.array([self.epoch_size, len(AUGMENTATIONS)])
             row, leading = jax.random.randint(draw_key, (2,), 0, limits)
             strengths = _MILDER * sample_strengths(strength_key, leading)
             return augment(augment_key, as_float(self.pixels[row]), strengths), self.labels[row]
 
-        return jax.vmap(one)(jax.random.split(key, size))
+        return jax.vmap(draw_one)(jax.random.split(key, size))
 
     def validation(self, key: PRNGKeyArray) -> tuple[Array, Array]:
         return as_float(self.held_pixels), self.held_labels

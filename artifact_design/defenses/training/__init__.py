@@ -1,16 +1,19 @@
-"""Defences: each is a loss and a recipe, for the one loop in `artifact_design.training`."""
+"""Defences that work by training. Each is a `TrainingRecipe` for the one training loop.
 
-from artifact_design.defenses.training.base import Defense
+To add one, subclass `TrainingRecipe` or `DigitalRecipe` in a new file, and list it in `DEFENSES`.
+"""
+
 from artifact_design.defenses.training.dajat import DAJATDefense
 from artifact_design.defenses.training.doa import DOADefense
 from artifact_design.defenses.training.ibp import IBPDefense
 from artifact_design.defenses.training.joint import JointDefense
 from artifact_design.defenses.training.pgd import PGDDefense
 from artifact_design.defenses.training.plain import PlainTraining
+from artifact_design.defenses.training.recipe import TrainingRecipe
 from artifact_design.defenses.training.score import SCOREDefense
 from artifact_design.defenses.training.trades import TRADESDefense
 
-DEFENSES: dict[str, type[Defense]] = {
+DEFENSES: dict[str, type[TrainingRecipe]] = {
     "plain": PlainTraining,
     "pgd": PGDDefense,
     "trades": TRADESDefense,
@@ -20,3 +23,4 @@ DEFENSES: dict[str, type[Defense]] = {
     "joint": JointDefense,
     "ibp": IBPDefense,
 }
+"""The recipes by their names in `--defense`."""

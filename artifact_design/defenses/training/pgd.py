@@ -1,13 +1,12 @@
 """Adversarial training on PGD's examples (Madry et al., 2018)."""
 
 import dataclasses
-from typing import Any
 
 from jaxtyping import Array
 
-from artifact_design.attacks.losses import cross_entropy
-from artifact_design.defenses.training.base import Batch, cross_entropy_on, victim
-from artifact_design.defenses.training.digital import DigitalDefense, ascend
+from artifact_design.defenses.training.digital import PGD_REACH, DigitalRecipe, pgd_images
+from artifact_design.defenses.training.passes import cross_entropy_on, frozen_classifier
+from artifact_design.defenses.training.recipe import Batch, Images, Statistics
 from patch3d.core.settings import setting
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec
@@ -17,16 +16,22 @@ _RAMP = 0.2  # The budget grows from zero over this share of training, for a sta
 
 
 @dataclasses.dataclass(frozen=True)
-class PGDDefense(DigitalDefense):
-    """The attack's steps add up to 2.5 epsilon, as Madry's do."""
+class PGDDefense(DigitalRecipe):
+    """Cross-entropy on images attacked by projected gradient descent (PGD).
 
-    attack_steps: int = setting(10, "PGD steps on each training batch.", 1, 1000)
+    The attack's steps add up to 2.5 times `epsilon`, which is on the [0, 1] pixel scale.
+    """
 
-    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
-        images = self.training_images(victim(spec, variables), batch)
+    attack_steps: int = setting(10, "Steps of the attack on each training batch.", 1, 1000)
+
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Statistics]:
+        images = self.training_images(frozen_classifier(spec, variables), batch)
         return cross_entropy_on(spec, variables, images, batch.labels)
 
-    def training_images(self, classifier: Classifier, batch: Batch) -> Array:
-        ball, steps = self.ball_at(batch.progress / _RAMP), self.attack_steps
-        size = 2.5 * ball.epsilon / steps
-        return ascend(ball, classifier, batch.examples, steps, size, cross_entropy)
+    def training_images(self, classifier: Classifier, batch: Batch) -> Images:
+        """The batch's images, attacked within the budget that training has reached."""
+        ball = self.ball_at(batch.progress / _RAMP)
+        step_size = PGD_REACH * ball.epsilon / self.attack_steps
+        return pgd_images(
+            ball, classifier, batch.examples, steps=self.attack_steps, step_size=step_size
+        )

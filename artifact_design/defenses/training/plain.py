@@ -1,30 +1,33 @@
 """Ordinary training, as the baseline among the defences."""
 
 import dataclasses
-from typing import Any
 
 from jaxtyping import Array
 
-from artifact_design.defenses.training.base import Batch, Defense, cross_entropy_on, slopes_at
-from artifact_design.threats.threat import Example
+from artifact_design.defenses.training.passes import cross_entropy_gradients, cross_entropy_on
+from artifact_design.defenses.training.recipe import Batch, Images, Statistics, TrainingRecipe
+from artifact_design.threats.threat import Example, Threat
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec
 from patch3d.victims.classifier import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
-class PlainTraining(Defense):
-    """It has no attacker, so validation and the colour search use clean images."""
+class PlainTraining(TrainingRecipe):
+    """Cross-entropy on clean images. Validation and the colour search use clean images too."""
 
-    def unused_options(self) -> dict[str, str]:
-        steps = ["validation_steps", "color_attack_steps"]
-        return dict.fromkeys(steps, "the defence plain has no attack")
+    def threats(self, shape: tuple[int, ...]) -> tuple[Threat, ...]:
+        return ()
 
-    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Statistics]:
         return cross_entropy_on(spec, variables, batch.images, batch.labels)
 
-    def attacked(self, classifier: Classifier, examples: Example, steps: int) -> Array:
+    def validation_attack(self, classifier: Classifier, examples: Example, steps: int) -> Images:
         return examples.image
 
-    def slopes(self, classifier: Classifier, examples: Example, steps: int) -> Array:
-        return slopes_at(classifier, examples.image, examples)
+    def image_gradients(self, classifier: Classifier, examples: Example, steps: int) -> Images:
+        return cross_entropy_gradients(classifier, examples.image, examples)
+
+    def unused_options(self) -> dict[str, str]:
+        attack_settings = ["validation_steps", "color_attack_steps"]
+        return dict.fromkeys(attack_settings, "the defence plain has no attack")

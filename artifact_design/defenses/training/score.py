@@ -1,42 +1,59 @@
 """SCORE: TRADES with squared errors between probabilities (Pang et al., 2022)."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from artifact_design.defenses.training.base import Batch, passes, victim
-from artifact_design.defenses.training.digital import DigitalDefense, ascend
+from artifact_design.defenses.training.digital import PGD_REACH, DigitalRecipe, pgd_images
+from artifact_design.defenses.training.passes import frozen_classifier, training_logits
+from artifact_design.defenses.training.recipe import Batch, Retention, Statistics
+from artifact_design.defenses.training.schedules import warmup_steps
 from artifact_design.threats.threat import Example
 from patch3d.core.settings import setting
 from patch3d.models.networks.folded import Variables
 from patch3d.models.networks.network import ModelSpec
 
+_RETENTION = 0.995  # Of the weights' running average, once it has settled.
+
 
 @dataclasses.dataclass(frozen=True)
-class SCOREDefense(DigitalDefense):
-    attack_steps: int = setting(10, "PGD steps on each training batch.", 1, 1000)
-    beta: float = setting(4.0, "The weight of the robustness term.", 0, 1000)
+class SCOREDefense(DigitalRecipe):
+    """Minimises |p - y|^2 + beta |q - p|^2, and keeps a running average of the weights.
 
-    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Any]:
-        model, steps = victim(spec, variables), self.attack_steps
-        examples = batch.examples._replace(reference=jax.nn.softmax(model.outputs(batch.images)))
-        attacked = ascend(
-            self.ball, model, examples, steps, 2.5 * self.epsilon / steps, _from_reference
+    Here y is the one-hot label, p the probabilities on the clean image, and q those on the image
+    that PGD has moved so as to maximise |q - p|^2.
+    """
+
+    attack_steps: int = setting(10, "Steps of the attack on each training batch.", 1, 1000)
+    beta: float = setting(4.0, "The weight of the robustness term in the loss.", 0, 1000)
+
+    def loss(self, spec: ModelSpec, variables: Variables, batch: Batch) -> tuple[Array, Statistics]:
+        classifier = frozen_classifier(spec, variables)
+        reference = jax.nn.softmax(classifier.outputs(batch.images))
+        attacked_images = pgd_images(
+            self.ball,
+            classifier,
+            batch.examples._replace(reference=reference),
+            steps=self.attack_steps,
+            step_size=PGD_REACH * self.epsilon / self.attack_steps,
+            loss=_squared_change,
         )
-        logits, statistics = passes(spec, variables, batch.images, attacked)
-        clean, moved = map(jax.nn.softmax, logits)
+        logits, statistics = training_logits(spec, variables, batch.images, attacked_images)
+        clean, attacked = map(jax.nn.softmax, logits)
         truth = jax.nn.one_hot(batch.labels, clean.shape[-1])
-        errors = (clean - truth) ** 2 + self.beta * (moved - clean) ** 2
+        errors = (clean - truth) ** 2 + self.beta * (attacked - clean) ** 2
         return errors.sum(-1).mean(), statistics
 
-    def averaging(self, step: Array, steps: int) -> tuple[Array, Array]:
-        since = step - steps // 40
-        kept = jnp.where(since < 0, 0, jnp.minimum(0.995, (1 + since) / (10 + since)))
-        return kept, jnp.zeros_like(kept)
+    def retention(self, step: Array, steps: int) -> Retention:
+        """Averaging begins after the warm-up. The batch norms' statistics are not averaged."""
+        averaged_steps = step - warmup_steps(steps)
+        growing = (1 + averaged_steps) / (10 + averaged_steps)
+        kept = jnp.where(averaged_steps < 0, 0, jnp.minimum(_RETENTION, growing))
+        return Retention(params=kept, batch_stats=jnp.zeros_like(kept))
 
 
-def _from_reference(logits: Array, example: Example) -> Array:
+def _squared_change(logits: Array, example: Example) -> Array:
+    """The squared distance from the clean image's probabilities, which are the `reference`."""
     return ((jax.nn.softmax(logits) - example.reference) ** 2).sum()

@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from artifact_design.search.color_limits import least_contrast
 from artifact_design.search.color_vision import VISIONS, simulated
-from artifact_design.search.pictogram_pool import Pool
-from artifact_design.search.pictograms import Round
+from artifact_design.search.grounds import least_contrast
+from artifact_design.search.pictograms import Pool, Round
 from artifact_design.signs.saving import color_name
 from artifact_design.signs.standard import Standard
 from patch3d.reporting import plots

@@ -16,8 +16,8 @@ from artifact_design.experiments.reports.design_report import Scored
 from artifact_design.experiments.reports.headline import warnings_of
 from artifact_design.experiments.shared.assessment import Assessed, Assessment, AssessmentSettings
 from artifact_design.search.color_config import ColorConfig
-from artifact_design.search.color_limits import Constraints
 from artifact_design.search.colors import ColorSearch
+from artifact_design.search.constraints import Constraints
 from artifact_design.signs.saving import save_standard
 from artifact_design.signs.standard import Standard
 from artifact_design.signs.standard_file import load_standard
@@ -26,7 +26,8 @@ from artifact_design.synthesis.scene_files import load_scenes, save_scenes, scen
 from artifact_design.synthesis.scenes import STYLES
 from artifact_design.synthesis.splits import Split, map_split, render_split
 from artifact_design.synthesis.synthesizer import Synthesizer
-from artifact_design.training.trainer import Source, TrainConfig, Trainer, TrainState
+from artifact_design.training.config import TrainConfig
+from artifact_design.training.trainer import Source, Trainer, TrainState
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.settings import Settings, option, setting

@@ -7,7 +7,8 @@ from skimage import color as skimage_color
 
 import artifact_design as ad
 from artifact_design.search import color_vision
-from artifact_design.search.color_limits import Constraints, grounds, least_contrast
+from artifact_design.search.constraints import Constraints
+from artifact_design.search.grounds import grounds, least_contrast
 from artifact_design.signs.drawings import Drawing
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")

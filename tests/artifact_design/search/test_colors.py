@@ -6,13 +6,19 @@ import numpy as np
 import pytest
 
 import artifact_design as ad
-from artifact_design.search.color_limits import least_contrast
-from artifact_design.search.colors import color_gradient, edge_colors
+from artifact_design.search.color_starts import edge_colors
+from artifact_design.search.colors import color_gradient
+from artifact_design.search.grounds import least_contrast
 from artifact_design.synthesis.synthesizer import Synthesizer
+from patch3d.runner.arguments import read_arguments
+from patch3d.runner.flags import apply
 
-TOY = {"architecture": "small_cnn", "batch_size": 32, "attack_steps": 1}
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
+TOY = {"architecture": "small_cnn", "batch_size": 2, "attack_steps": 1}
 
 
+@pytest.mark.slow
 def test_the_colour_gradient_points_away_from_what_the_model_wants(key, redness):
     synthesizer = Synthesizer.create(ad.load_standard(), None, range(7)).with_colors(
         jnp.full((7, 3), 0.5)
@@ -24,6 +30,7 @@ def test_the_colour_gradient_points_away_from_what_the_model_wants(key, redness)
     assert np.sign(gradient).tolist() == [[1, -1, -1], [-1, 1, 1], *[[0, 0, 0]] * 5]
 
 
+@pytest.mark.slow
 def test_algorithm_1_steps_one_class_in_each_iteration(key):
     search = {
         "color_iterations": 9,
@@ -41,6 +48,7 @@ def test_algorithm_1_steps_one_class_in_each_iteration(key):
     np.testing.assert_array_equal(result.standard.colors, result.history[-1])
 
 
+@pytest.mark.slow
 def test_only_the_chosen_classes_change_legibly_under_both_threats(key):
     standard = ad.load_standard()
     physical = {
@@ -59,10 +67,20 @@ def test_only_the_chosen_classes_change_legibly_under_both_threats(key):
 
 
 def test_the_papers_settings_give_its_300_and_100_epochs():
-    size = Synthesizer.create(ad.load_standard()).epoch_size
+    size = 15_225  # The images in the paper's training split.
     for threat, epochs in [("digital", 300), ("physical", 100)]:
         training = ad.ColorConfig().updated(ad.ALGORITHM_1[threat]).in_steps(size).training
-        assert training.steps * training.batch_size / 15_225 == pytest.approx(epochs, rel=0.01)
+        assert training.steps * training.batch_size / size == pytest.approx(epochs, rel=0.01)
+
+
+@pytest.mark.parametrize("threat", ["digital", "physical"])
+def test_algorithm_1_in_python_is_that_of_the_preset(threat):
+    flags = read_arguments([f"--preset={threat}"])
+    defaults = ad.ColorConfig().chosen(flags)
+    # The preset's validations are for its baseline: a search keeps its last weights.
+    for_search = flags.keys() & defaults.accepted().keys() - {"validations"}
+    from_preset = apply(defaults, {name: flags[name] for name in for_search})
+    assert from_preset == ad.ColorConfig().updated(ad.ALGORITHM_1[threat])
 
 
 def test_edge_colours_are_the_cubes_corners_without_white(key):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import artifact_design as ad
-from artifact_design.defenses.training import DEFENSES
 from artifact_design.training.batched import fit_in_memory, train_together
 from artifact_design.training.trainer import Trainer
 from patch3d.core.pytree import pytree
@@ -44,13 +43,14 @@ class Shortcut:
         return self.batch(key, 64)
 
 
-@pytest.fixture(autouse=True)
-def tiny_network(monkeypatch):
+@pytest.fixture(autouse=True, scope="module")
+def tiny_network():
     def tiny(layers, x, classes):
         return layers.dense(layers.relu(layers.conv(x, "conv", "bn", 4, 1)), "fc", classes)
 
-    monkeypatch.setitem(architectures.ARCHITECTURES, "small_cnn", tiny)
-    yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(architectures.ARCHITECTURES, "small_cnn", tiny)
+        yield
     jax.clear_caches()
 
 
@@ -64,35 +64,80 @@ def fitted(trainer):
     return trainer.advance(trainer.start(), trainer.steps)
 
 
-def test_every_defence_is_more_robust_than_plain_training(key):
-    digital = {"epsilon": 0.05, "attack_steps": 2}
-    physical = {"area": 0.04, "attack_steps": 2, "reach": 1, "training_stride": 4}
-    for names, source, threat in [
-        (DEFENSES.keys() - {"plain", "doa", "joint", "ibp"}, Shortcut(), digital),
-        (["ibp"], Shortcut(), {"epsilon": 0.05}),
-        (["doa", "joint"], Shortcut(1.0), physical),
-    ]:
-        judge = trainer(jax.random.key(1), source, min(names), **threat)
-        scores = {
-            name: float(
-                judge.validate(fitted(trainer(key, source, name, **own)).classifier)[0].mean()
-            )
-            for name, own in [("plain", {}), *((name, threat) for name in names)]
-        }
-        assert all(scores[name] > scores["plain"] + 0.2 for name in names), scores
+CORNERS = np.indices((2, 2, 2)).reshape(3, -1).T.astype(np.float32)  # Of the RGB cube.
+EPSILON = 0.05
+DIGITAL = {"epsilon": EPSILON, "attack_steps": 2}
+PHYSICAL = {"area": 0.04, "attack_steps": 2, "reach": 1, "training_stride": 2}
+
+
+def exhaustive_accuracy(classifier, source, threat):
+    """Robust accuracy under an attack without gradients, which shares no code with training's.
+
+    The tiny network is a sum over pixels, so each pixel's worst colour can be found alone. It is
+    sought among the corners of the Linf ball or, for a sticker of 2 x 2 pixels, of the RGB cube.
+    The sticker is tried at every position.
+    """
+    images, labels = map(np.asarray, source.batch(jax.random.key(1), 64))
+    robust = []
+    for image, label in zip(images, labels, strict=True):
+        if threat == "linf":
+            options = (image + EPSILON * (2 * CORNERS[:, None, None] - 1)).clip(0, 1)
+        else:
+            options = np.broadcast_to(CORNERS[:, None, None], (8, *image.shape))
+        one_pixel = np.eye(SIDE**2, dtype=bool).reshape(-1, 1, SIDE, SIDE, 1)
+        trials = np.where(one_pixel, options, image).reshape(-1, *image.shape)
+        logits = np.asarray(classifier(trials))
+        harm = (logits[:, 1 - label] - logits[:, label]).reshape(SIDE, SIDE, 8)
+        worst = np.take_along_axis(options, harm.argmax(-1)[None, :, :, None], 0)[0]
+        if threat == "sticker":
+            windows = np.lib.stride_tricks.sliding_window_view(harm.max(-1), (2, 2)).sum((2, 3))
+            top, left = np.unravel_index(windows.argmax(), windows.shape)
+            box = np.s_[top : top + 2, left : left + 2]
+            sticker, worst = worst[box], image.copy()
+            worst[box] = sticker
+        robust.append((np.asarray(classifier(np.stack([image, worst]))).argmax(1) == label).all())
+    return np.mean(robust)
+
+
+@pytest.mark.parametrize(
+    ("defense", "settings", "threats"),
+    [
+        ("pgd", DIGITAL, ["linf"]),
+        ("trades", DIGITAL, ["linf"]),
+        ("score", DIGITAL, ["linf"]),
+        pytest.param("dajat", DIGITAL, ["linf"], marks=pytest.mark.slow),
+        ("ibp", {"epsilon": EPSILON}, ["linf"]),
+        ("doa", PHYSICAL, ["sticker"]),
+        pytest.param(
+            "joint",
+            PHYSICAL | {"epsilon": EPSILON, "digital_steps": 2},
+            ["linf", "sticker"],
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_defence_beats_plain_training_under_an_attack_that_it_never_saw(
+    key, defense, settings, threats
+):
+    for threat in threats:
+        source = Shortcut(spot=float(threat == "sticker"))
+        plain = fitted(trainer(key, source, "plain")).classifier
+        defended = fitted(trainer(key, source, defense, **settings)).classifier
+        baseline = exhaustive_accuracy(plain, source, threat)
+        assert exhaustive_accuracy(defended, source, threat) > baseline + 0.2, threat
 
 
 def test_score_averages_the_weights_and_validation_keeps_the_best_average(key):
-    own = trainer(
+    scoring = trainer(
         key, Shortcut(), "score", steps=40, attack_steps=1, validations=4, validation_steps=1
     )
-    state, average, candidates = own.start(), 0, []
+    state, average, candidates = scoring.start(), 0, []
     for step in range(40):
-        state = own.advance(state, 1)
+        state = scoring.advance(state, 1)
         kept = 0 if step < 1 else step / (9 + step)
         average = kept * average + (1 - kept) * np.asarray(state.live["params"]["fc"]["kernel"])
         if step % 10 == 9:
-            score = own.validate(dataclasses.replace(state, best=None).classifier)[0].mean()
+            score = scoring.validate(dataclasses.replace(state, best=None).classifier)[0].mean()
             candidates.append((float(score), step, average))
     np.testing.assert_array_equal(
         state.average["batch_stats"]["bn"]["var"], state.live["batch_stats"]["bn"]["var"]
@@ -135,8 +180,3 @@ def test_each_recipe_has_its_schedule(defense, rates):
 
     _, moves = jax.lax.scan(step, optimizer.init(jnp.zeros(())), length=2000)
     np.testing.assert_allclose(moves[np.array(list(rates))], list(rates.values()), rtol=0.03)
-
-
-def test_a_setting_of_another_defence_is_refused():
-    with pytest.raises(ValueError, match="unknown setting 'beta'"):
-        ad.TrainConfig().updated({"defense": "pgd", "beta": 3})

@@ -7,7 +7,8 @@ import pytest
 from scipy.special import rel_entr, softmax
 
 import artifact_design as ad
-from artifact_design.defenses.training.base import Batch
+from artifact_design.defenses.training.dajat import View
+from artifact_design.defenses.training.recipe import Batch
 from patch3d.models.description import Inputs
 from patch3d.models.networks import architectures
 from patch3d.models.networks.network import ModelSpec
@@ -54,7 +55,8 @@ def trades(p, q, beta):
 
 def loss(defense, spec, key, dtype="f"):
     variables, images = jax.tree.map(lambda x: jnp.asarray(x, dtype), (VARIABLES, IMAGES))
-    return jax.jit(lambda: defense.loss(spec, variables, Batch(key, images, LABELS, 1.0))[0])()
+    batch = Batch(key, images, jnp.asarray(LABELS), progress=jnp.ones(()))
+    return jax.jit(lambda: defense.loss(spec, variables, batch)[0])()
 
 
 def corners():
@@ -105,11 +107,13 @@ def test_doa(spec, key):
 
 
 def test_dajat(spec):
-    pairs = [tuple(RNG.random((2, 6, 4, 4, 3), "f")) for _ in range(3)]
+    pairs = [View(*jnp.asarray(RNG.random((2, 6, 4, 4, 3), "f"))) for _ in range(3)]
     defense = ad.DAJATDefense(weight_perturbation=0.05)
-    variables = defense.extended(VARIABLES)
+    variables = defense.with_training_layers(VARIABLES)
     variables["params"]["augmented:bn"] = {"scale": np.full(1, 2, "f"), "bias": np.zeros(1, "f")}
-    got, statistics = jax.jit(lambda: defense.loss_on(spec, variables, pairs, LABELS, 1.0))()
+    labels = jnp.asarray(LABELS)
+    got, statistics = jax.jit(lambda: defense.loss_on(spec, variables, pairs, labels, 1.0))()
+    pairs = jax.tree.map(np.asarray, pairs)
 
     def perturbed(name, weights):
         def base(w):
