@@ -1,7 +1,7 @@
 """How should signs be designed so that classifiers resist attack?"""
 
 from artifact_design import pictures  # noqa: F401 (It registers them.)
-from artifact_design.certificates.intervals import certify, export_properties
+from artifact_design.defenses.inference import InferenceDefense
 from artifact_design.defenses.training import (
     DAJATDefense,
     DOADefense,
@@ -15,7 +15,8 @@ from artifact_design.defenses.training import (
 from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_attack
 from artifact_design.evaluation.api import autoattack, evaluate, robustness_curve, sticker_attack
 from artifact_design.evaluation.config import AttackConfig
-from artifact_design.evaluation.worst_case import AttackResult
+from artifact_design.evaluation.proofs import certify, export_properties
+from artifact_design.evaluation.result import AttackResult
 from artifact_design.search.api import ColorResult, optimize_colors, optimize_pictograms
 from artifact_design.search.color_config import ALGORITHM_1, ColorConfig
 from artifact_design.search.color_limits import ColorLimits
@@ -46,6 +47,7 @@ __all__ = [
     "DriveConfig",
     "DriveResult",
     "IBPDefense",
+    "InferenceDefense",
     "JointDefense",
     "PGDDefense",
     "PictogramConfig",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from artifact_design.evaluation.worst_case import AttackResult
+from artifact_design.evaluation.result import AttackResult
 from artifact_design.search.api import ColorResult
 from artifact_design.search.pictograms import PictogramResult
 from artifact_design.signs.standard import Standard

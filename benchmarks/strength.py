@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 import artifact_design as ad
-from artifact_design.evaluation.config import ENSEMBLES
+from artifact_design.attacks.registry import ENSEMBLES
 from artifact_design.synthesis.splits import render_split
 from artifact_design.synthesis.synthesizer import Synthesizer
 from artifact_design.training.trainer import Source, Trainer

@@ -12,9 +12,9 @@ from PIL import Image
 
 import artifact_design as ad
 import patch3d
-from artifact_design.evaluation.stages import Searching
+from artifact_design.attacks.stages import Searching
+from artifact_design.certificates.intervals import IntervalBounds
 from artifact_design.experiments import EXPERIMENTS
-from artifact_design.experiments.shared import assessment
 from artifact_design.experiments.signs import SignsSettings
 from artifact_design.search.colors import ColorSearch
 from patch3d.data.images import encode_png
@@ -303,10 +303,10 @@ def test_a_figure_below_the_gate_gives_status_1_every_time(labelled, tmp_path):
 
 def test_a_certificate_stands_only_beside_its_own_threat(labelled, tmp_path, capsys, monkeypatch):
     # The bounds prove nothing of an untrained network, however small the budget.
-    def certify(model, images, labels, epsilon):
+    def certify(self, model, images, labels, threat):
         return np.asarray(model(images).argmax(1)) == labels
 
-    monkeypatch.setattr(assessment, "certify", certify)
+    monkeypatch.setattr(IntervalBounds, "certify", certify)
     flags = [*labelled[:2], "--epsilon=1e-7", "--attacks=pgd,roa_gradient", "--area=0.9"]
     assert run("eval", tmp_path, *flags, "--iterations=30") == 0
     metrics = results(tmp_path)["metrics"]

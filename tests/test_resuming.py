@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import patch3d
+from artifact_design.attacks.stages import Searching
 from artifact_design.evaluation import worst_case
-from artifact_design.evaluation.stages import Searching
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.data.images import encode_png
 from patch3d.optimization.trainer import PatchTrainer

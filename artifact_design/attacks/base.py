@@ -16,7 +16,7 @@ class Answer(NamedTuple):
     """The victim's outputs at the point asked about, and the attack's loss and its gradient."""
 
     outputs: Any
-    loss: Float[Array, ""]
+    loss: Array
     gradient: Any
 
 
@@ -52,16 +52,20 @@ def ask(
     """One batched pass of the victim; `key` is for a randomised one."""
 
     def total(points: Array) -> tuple[Array, Answer]:
-        logits = victim.outputs(points, key)
-        # A loss in half precision would round small changes, and small gradients, to nothing.
-        logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
-        losses = jax.vmap(attack.loss)(logits, examples)
-        return losses.sum(), Answer(logits, losses, None)
+        outputs = jax.tree.map(_at_least_float32, victim.outputs(points, key))
+        losses = jax.vmap(attack.loss)(outputs, examples)
+        return losses.sum(), Answer(outputs, losses, gradient=None)
 
     if not attack.uses_gradient:
-        return total(points)[1]
+        _, answer = total(points)
+        return answer
     gradient, answer = jax.grad(total, has_aux=True)(points)
     return answer._replace(gradient=gradient)
+
+
+def _at_least_float32(outputs: Array) -> Array:
+    """A loss in half precision would round small changes, and small gradients, to nothing."""
+    return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 
 
 def advance(attack: Attack, states: Any, examples: Example, answers: Answer) -> Any:
@@ -73,11 +77,12 @@ def advance(attack: Attack, states: Any, examples: Example, answers: Answer) -> 
 def iterate(attack: Attack, victim: Victim, examples: Example, queries: int) -> Any:
     """The states after a fixed number of queries, with no early stop: for use in training."""
 
-    def run(some: Example) -> Any:
-        def step(_: Array, states: Any) -> Any:
-            return advance(attack, states, some, ask(attack, victim, states.point, some))
+    def run(shard: Example) -> Any:
+        def step(_: Any, states: Any) -> Any:
+            answers = ask(attack, victim, states.point, shard)
+            return advance(attack, states, shard, answers)
 
-        return jax.lax.fori_loop(0, queries, step, jax.vmap(attack.start)(some))
+        return jax.lax.fori_loop(0, queries, step, jax.vmap(attack.start)(shard))
 
     return map_on_devices(run, examples)
 
@@ -85,7 +90,8 @@ def iterate(attack: Attack, victim: Victim, examples: Example, queries: int) -> 
 def select(condition: Array, chosen: Any, other: Any) -> Any:
     """`jnp.where` over two pytrees; `condition` spans the leaves' leading axes."""
 
-    def where(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.expand_dims(condition, range(jnp.ndim(condition), jnp.ndim(a))), a, b)
+    def where(if_true: Any, if_false: Any) -> Array:
+        trailing_axes = range(jnp.ndim(condition), jnp.ndim(if_true))
+        return jnp.where(jnp.expand_dims(condition, trailing_axes), if_true, if_false)
 
     return jax.tree.map(where, chosen, other)

@@ -45,7 +45,8 @@ def accuracy_caveats(
 def _is_near_chance(correct: Bool[np.ndarray, " n"], num_classes: int) -> bool:
     chance = 1 / num_classes
     luck = 2 * np.sqrt(chance * (1 - chance) / len(correct))  # Two standard errors of guessing.
-    return not correct.all() and correct.mean() <= chance + max(_NEAR_CHANCE * (1 - chance), luck)
+    limit = chance + max(_NEAR_CHANCE * (1 - chance), luck)
+    return bool(not correct.all() and correct.mean() <= limit)
 
 
 def _explain_chance(predictions: np.ndarray, labels: np.ndarray) -> str:

@@ -12,6 +12,7 @@ import jax
 from artifact_design.defenses.training.dajat import DAJATDefense
 from artifact_design.experiments.reports import design_report, standards_report
 from artifact_design.experiments.reports.design_report import ARMS, Cell
+from artifact_design.experiments.reports.headline import gate_failure
 from artifact_design.experiments.shared.model_store import (
     DESIGNING,
     SearchExperiment,
@@ -260,5 +261,9 @@ class DesignExperiment(SearchExperiment):
             sections=sections,
             records=found.records,
             warnings=[*found.warnings, *(setback.explanation for setback in setbacks)],
-            failure=self.assess.failure(by_cell[gated]["robust"]["mean"], [*caveats, *setbacks]),
+            failure=gate_failure(
+                s.assessment.min_robust_accuracy,
+                by_cell[gated]["robust"]["mean"],
+                [*caveats, *setbacks],
+            ),
         )

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from artifact_design.experiments.reports import design_report, standards_report
+from artifact_design.experiments.reports.headline import gate_failure
 from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
 from artifact_design.search.color_limits import ColorLimits
 from artifact_design.search.constraints import Constraints
@@ -128,5 +129,9 @@ class LegibilityExperiment(SearchExperiment):
                 "The signs, each at its best seed": standards_report.signs("signs", best),
             },
             warnings=[*found.warnings, *(setback.explanation for setback in setbacks)],
-            failure=self.assess.failure(cells[gated]["robust"]["mean"], [*caveats, *setbacks]),
+            failure=gate_failure(
+                s.assessment.min_robust_accuracy,
+                cells[gated]["robust"]["mean"],
+                [*caveats, *setbacks],
+            ),
         )

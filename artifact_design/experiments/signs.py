@@ -11,7 +11,12 @@ from artifact_design.drive_past import DriveConfig, DriveResult, drive_past_atta
 from artifact_design.evaluation.caveats import Caveat
 from artifact_design.experiments.reports import assessment_report as report
 from artifact_design.experiments.reports import drive_report, standards_report
-from artifact_design.experiments.reports.headline import flagged, setbacks, warnings_of
+from artifact_design.experiments.reports.headline import (
+    flagged,
+    gate_failure,
+    setbacks,
+    warnings_of,
+)
 from artifact_design.experiments.shared.model_store import (
     ATTACKING,
     SearchExperiment,
@@ -132,7 +137,9 @@ class SignsExperiment(SearchExperiment):
         title = f"Colours for the standard {self.standard.name}"
         warnings = [*warnings_of(caveats), *(setback.explanation for setback in worse)]
         accuracy = metrics["optimized"]["robust"]["value"]
-        failure = self.assess.failure(accuracy, [*caveats["the optimized standard"], *worse])
+        failure = gate_failure(
+            s.assessment.min_robust_accuracy, accuracy, [*caveats["the optimized standard"], *worse]
+        )
         return Findings(title, metrics, summary, sections, records, arrays, warnings, failure)
 
     def _drive(self, arm: str, standard: Standard) -> DriveResult:

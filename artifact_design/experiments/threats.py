@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from artifact_design.attacks.registry import is_digital
 from artifact_design.defenses.training import JointDefense
 from artifact_design.evaluation.caveats import Caveat
-from artifact_design.evaluation.config import DIGITAL, AttackConfig
+from artifact_design.evaluation.config import AttackConfig
 from artifact_design.experiments.reports import assessment_report, standards_report
-from artifact_design.experiments.reports.headline import flagged, warnings_of
+from artifact_design.experiments.reports.headline import flagged, gate_failure, warnings_of
 from artifact_design.experiments.shared.assessment import AssessmentSettings
 from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
 from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
@@ -45,7 +46,7 @@ class ThreatsSettings(SearchSettings):
     @property
     def attacks(self) -> dict[str, str]:
         config = self.assessment.attack
-        digital = {n: AttackConfig(attacks=(n,)).names[0] in DIGITAL for n in config.attacks}
+        digital = {n: is_digital(n) for n in config.attacks}
         return {
             "digital": ",".join(name for name in digital if digital[name]),
             "physical": ",".join(name for name in digital if not digital[name]),
@@ -138,7 +139,8 @@ class ThreatsExperiment(SearchExperiment):
             },
             records=records,
             warnings=warnings_of(caveats),
-            failure=self.assessments["digital"].failure(
+            failure=gate_failure(
+                s.assessment.min_robust_accuracy,
                 metrics["joint"]["robust"]["value"],
                 [caveat for each in caveats.values() for caveat in each],
             ),

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from artifact_design.threats.threat import Example, Image, draw_noise
 from patch3d.core.pytree import pytree
@@ -18,10 +18,11 @@ class Linf:
     def in_words(self) -> str:
         return f"Linf {255 * self.epsilon:.6g}/255"
 
-    def size(self, delta: Image) -> Array:
+    def size(self, delta: Array) -> Array:
+        """The length of a change, in this norm."""
         return jnp.abs(delta).max()
 
-    def direction(self, gradient: Image) -> Image:
+    def direction(self, gradient: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         return jnp.sign(gradient)
 
     def random_point(self, example: Example) -> Image:
@@ -42,10 +43,11 @@ class L2:
     def in_words(self) -> str:
         return f"L2 {self.epsilon:g}"
 
-    def size(self, delta: Image) -> Array:
+    def size(self, delta: Array) -> Array:
+        """The length of a change, in this norm."""
         return jnp.linalg.norm(delta)
 
-    def direction(self, gradient: Image) -> Image:
+    def direction(self, gradient: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
         # Rescaled first: a confident model's gradient is too small to square.
         scaled = gradient / jnp.maximum(jnp.abs(gradient).max(), 1e-37)
         return scaled / jnp.maximum(self.size(scaled), 1e-12)

@@ -3,14 +3,16 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array
 
-from artifact_design.evaluation.stages import STICKERS, Attempt
-from artifact_design.threats.stickers import Stickers
+from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.stages import Attempt, Stage
+from artifact_design.threats.kinds import STICKERS
 from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size, map_batches
 from patch3d.optimization.trainer import optimize_patch
@@ -19,23 +21,30 @@ from patch3d.rendering.poses import PoseRange
 from patch3d.rendering.render import render_patch
 from patch3d.victims.classifier import Classifier
 
-_POSES, _CAMERA = PoseRange(roll_deg=(-22.5, 22.5)), Camera()
+_POSES = PoseRange(roll_deg=(-22.5, 22.5))
+_CAMERA = Camera()
+_BATCH_SIZE = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pasting:
-    """Pastes a patch at a random place and angle, once for each image.
+    """The stage that pastes a patch at a random place and angle, once for each image.
 
-    No patch can harm an image of its own target class, so those get a second
-    patch, for the next class.
+    Attributes:
+        name: The attack's.
+        patches: Trains the patches when first called. The first imitates `target`. That cannot
+            harm an image of the target class, so those get the last.
+        target: A class index.
+        side: The patch's side in the scene, in metres.
     """
 
     name: str
-    patches: Callable[[], Float[Array, "2 ph pw 3"]]
+    patches: Callable[[], Array]
     target: int
     side: float
     threat = STICKERS
     uses_gradient = True
+    stops_early = False
     cost = 100
 
     def run(
@@ -43,47 +52,66 @@ class Pasting:
         classifier: Classifier,
         examples: Example,
         pending: np.ndarray,
-        logits: np.ndarray,
+        clean_outputs: Any,
+        stop_early: bool = True,
     ) -> Attempt:
         adversarial, covered = _paste(self.patches(), examples, self.target, self.side)
-        return {"adversarial": np.asarray(adversarial), "covered": np.asarray(covered)}
+        return Attempt(np.asarray(adversarial), covered=np.asarray(covered))
 
 
-def universal_patch(
-    key: PRNGKeyArray,
-    classifier: Classifier,
-    images: Float[ArrayLike, "n h w 3"],
-    area: float,
-    target: int | str,
-    steps: int,
-) -> Pasting:
-    """The stage that pastes a patch, which it trains on `images` when first needed."""
-    shape, index = np.shape(images)[1:3], classifier.class_index(target)
-    pixels = Stickers.covering(area, shape).side
-    side = pixels * _POSES.z[0] / _CAMERA.focal_length(shape[1])
-    settings = {"steps": steps, "batch_size": 16, "resolution": pixels, "side": side}
+def _targets(request: Request) -> list[int]:
+    """The goal's target, if it has one. Otherwise the chosen class, and the next for its images."""
+    if request.goal.uses_target:
+        return [int(request.goal.target)]
+    chosen = request.settings["universal_target"]
+    target = 0 if chosen is None else request.classifier.class_index(chosen)
+    return [target, (target + 1) % request.classifier.num_classes]
 
-    @functools.cache
-    def patches() -> Array:
-        targets = (index, (index + 1) % classifier.num_classes)
-        trained = (
-            optimize_patch(key, classifier, images, t, _POSES, _CAMERA, **settings) for t in targets
-        )
-        return jnp.stack([state.patch for state in trained])
 
-    return Pasting("universal", patches, index, side)
+def _build(request: Request) -> list[Stage]:
+    pixels = request.threat.side
+    _, width = request.image_size
+    distance, _ = _POSES.z
+    side = pixels * distance / _CAMERA.focal_length(width)
+    targets = _targets(request)
+
+    def trained(target: int) -> Array:
+        return optimize_patch(
+            request.key,
+            request.classifier,
+            request.images,
+            target,
+            _POSES,
+            _CAMERA,
+            steps=request.steps,
+            batch_size=_BATCH_SIZE,
+            resolution=pixels,
+            side=side,
+        ).patch
+
+    patches = functools.cache(lambda: jnp.stack([trained(target) for target in targets]))
+    return [Pasting(request.name, patches, targets[0], side)]
 
 
 @jax.jit
-def _paste(patches: Array, examples: Example, target: int, side: float) -> tuple[Array, Array]:
+def _paste(patches: Array, examples: Example, target: Any, side: Any) -> tuple[Array, Array]:
+    """Each image with a patch on it, and the share of the image that the patch covers."""
     shape = examples.image.shape[1:3]
 
-    def one(example: Example) -> tuple[Array, Array]:
+    def paste_one(example: Example) -> tuple[Array, Array]:
         pose = _POSES.sample(example.key, (), _CAMERA, side, shape)
-        patch = patches[(example.goal.truth == target).astype(int)]
-        alpha = render_patch(
-            jnp.ones_like(patch), jnp.zeros_like(example.image), pose, _CAMERA, side
-        )
+        patch = patches[jnp.where(example.goal.truth == target, len(patches) - 1, 0)]
+        black = jnp.zeros_like(example.image)
+        alpha = render_patch(jnp.ones_like(patch), black, pose, _CAMERA, side)
         return render_patch(patch, example.image, pose, _CAMERA, side), alpha.mean()
 
-    return map_batches(jax.vmap(one), examples, default_batch_size(shape))
+    return map_batches(jax.vmap(paste_one), examples, default_batch_size(shape))
+
+
+RECIPE = Recipe(
+    STICKERS,
+    _build,
+    published_steps=500,
+    settings=("universal_target",),
+    stays_within_threat=False,  # A turned patch does not fit in an upright square of its side.
+)

@@ -7,7 +7,7 @@ from artifact_design.evaluation.caveats import Caveat
 
 def flagged(figure: str, caveats: Iterable[Caveat], threat: str | None = None) -> str:
     """The figure, then the names of the caveats: all, or those that concern the given threat."""
-    names = [c.name for c in caveats if threat is None or c.threat in (None, threat)]
+    names = [caveat.name for caveat in caveats if threat is None or caveat.threat in (None, threat)]
     return f"{figure}; UNRELIABLE: {', '.join(dict.fromkeys(names))}" if names else figure
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,47 +10,55 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
-from artifact_design.certificates.intervals import certify, check_property_size, export_properties
-from artifact_design.evaluation.api import curve_stages, with_recipe
+from artifact_design.attacks.stages import Stage
+from artifact_design.certificates.vnnlib import check_property_size
+from artifact_design.defenses.inference import Undefended
+from artifact_design.evaluation.api import with_remarks
 from artifact_design.evaluation.caveats import Caveat
 from artifact_design.evaluation.config import AttackConfig
-from artifact_design.evaluation.stages import NORM_BALL, Stage
-from artifact_design.evaluation.worst_case import AttackResult, run_stages
-from artifact_design.experiments.reports.headline import gate_failure
-from artifact_design.experiments.shared.curves import reconcile
+from artifact_design.evaluation.plan import Plan, check_curve
+from artifact_design.evaluation.proofs import Certificate, certificates, export_properties
+from artifact_design.evaluation.result import AttackResult
+from artifact_design.evaluation.wording import threats_in_words
+from artifact_design.evaluation.worst_case import run_stages
+from artifact_design.experiments.shared.curves import curve_configs, reconcile
+from artifact_design.threats.kinds import NORM_BALL
 from patch3d.core.color import parse_palette
 from patch3d.core.errors import InputError
 from patch3d.core.extras import optional
 from patch3d.core.hashing import digest
-from patch3d.core.settings import Numbers, Settings, setting
+from patch3d.core.settings import Numbers, Settings, option
 from patch3d.core.statistics import Rate, rate
 from patch3d.core.version import __version__
 from patch3d.data.images import open_image
-from patch3d.models.networks.network import Network
 from patch3d.runner.dry_run import Work, forward_work
 from patch3d.runner.progress import progress_bar
 from patch3d.runner.run import Run
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.preprocessing import Preprocessing
 
+_MAIN = ""  # Stands for the main evaluation among the names of the curves.
+
 
 @dataclasses.dataclass(frozen=True)
 class AssessmentSettings(Settings):
+    """The attacks, and what an experiment does around them."""
+
     attack: AttackConfig = AttackConfig()
-    budgets: Numbers | None = setting(
-        None, "Increasing epsilons or sticker areas, for a curve.", 0, 10**4, evaluation=True
+    budgets: Numbers | None = option(
+        None, "Increasing epsilons or sticker areas, for a curve of robust accuracy.", 0, 10**4
     )
-    mask: str | None = setting(
-        None, "For rp2: an image, white under the stickers.", evaluation=True, path=True
+    mask: str | None = option(
+        None, "For the attack rp2: an image that is white under the stickers.", path=True
     )
-    palette: str | None = setting(
-        None, "For the rp2 attacks: printable colours, as in 000000,c1121c,white.", evaluation=True
+    palette: str | None = option(
+        None, "For the rp2 attacks: the printable colours, as in 000000,c1121c,white."
     )
-    properties: int | None = setting(
-        None, "Export the model and so many images for a verifier.", 1, 10**6, evaluation=True
+    properties: int | None = option(
+        None, "Export the model and so many images as problems for a verifier.", 1, 10**6
     )
-    min_robust_accuracy: float | None = setting(
-        None, "Exit with status 1 below this share, or if unreliable.", 0, 1, evaluation=True
+    min_robust_accuracy: float | None = option(
+        None, "Exit with status 1 if the robust accuracy is below this share, or unreliable.", 0, 1
     )
 
     def __post_init__(self) -> None:
@@ -61,7 +69,7 @@ class AssessmentSettings(Settings):
     @property
     def threats(self) -> dict[str, str]:
         """Each threat that is evaluated, with the attacker's limits in words."""
-        return self.attack.threats(has_palette=bool(self.palette))
+        return threats_in_words(self.attack, has_palette=bool(self.palette))
 
     @property
     def attacker(self) -> str:
@@ -77,9 +85,8 @@ class AssessmentSettings(Settings):
     def ignored(self, training: bool = True) -> dict[str, str]:
         reasons = super().ignored(training)
         if self.properties:  # They describe the digital threat, whichever attacks run.
-            reasons = {
-                name: why for name, why in reasons.items() if name not in ("norm", "epsilon")
-            }
+            reasons.pop("norm", None)
+            reasons.pop("epsilon", None)
         return reasons
 
 
@@ -88,9 +95,10 @@ class Assessed:
     """One model's evaluation.
 
     Attributes:
+        target: The index of the goal's target, if it has one.
         curves: Results whose `survived` follow the budgets.
         benign: Which images are correct unattacked, perhaps of more than were attacked.
-        certified: Which are proven robust to the digital attacker, if the model allows proofs.
+        certified: By threat, the proofs of robustness, where a certifier covers it.
         caveats: Reasons not to rely on the figures.
         scenes: For synthetic images, each one's scene.
     """
@@ -101,9 +109,10 @@ class Assessed:
     result: AttackResult
     curves: dict[str, AttackResult]
     benign: np.ndarray
-    certified: np.ndarray | None
+    certified: dict[str, Certificate]
     caveats: tuple[Caveat, ...]
     scenes: np.ndarray | None = None
+    target: int | None = None
 
     def rate(self, outcomes: np.ndarray, among: Any = slice(None)) -> Rate:
         """The rate of the first images' outcomes, with an interval that respects shared scenes."""
@@ -112,8 +121,10 @@ class Assessed:
 
     @property
     def certified_overall(self) -> np.ndarray | None:
-        """`certified` where it bounds `result.robust`, as it does if no other threat was tried."""
-        return self.certified if len(self.result.by_threat) == 1 else None
+        """Which images are proven robust to every threat, if each threat has a certificate."""
+        if self.certified.keys() != self.result.by_threat.keys():
+            return None
+        return np.all([certificate.proven for certificate in self.certified.values()], 0)
 
 
 class Assessment:
@@ -142,38 +153,31 @@ class Assessment:
         stand_in = Classifier(
             Partial(lambda x: x), class_names, Preprocessing(size), differentiable=differentiable
         )
-        plans = self._plans(jax.random.key(0), stand_in, np.zeros((1, *size, 3), np.uint8))
-        self._cost = sum(stage.cost for stages in plans.values() for stage in stages)
+        plan = self._plan(jax.random.key(0), stand_in, np.zeros((1, *size, 3), np.uint8))
+        self._cost = sum(stage.cost for stages in self._stages(plan).values() for stage in stages)
 
     def work(self, images: float, classifier: Classifier) -> Work:
+        """What attacking so many images takes at most, for `--dry_run`."""
         return forward_work("Attacks", images * self._cost, classifier)
 
-    def _curves(self) -> list[AttackConfig]:
-        """The attacks of each curve: each on its own, or those of a threat together."""
-        config, threats = self.settings.attack, self.settings.threats
-        if not self.settings.budgets:
-            return []
-        if config.order == "independent":
-            return [config.updated({"attacks": name}) for name in config.given]
-        if len(threats) == 1 or NORM_BALL in threats:
-            return [config]
-        groups: dict[str, list[str]] = {threat: [] for threat in threats}
-        for name in config.names:
-            groups[config.threat_of(name, bool(self.palette))].append(name)
-        return [config.updated({"attacks": ",".join(names)}) for names in groups.values()]
+    def _plan(self, key: jax.Array, classifier: Classifier, images: Any) -> Plan:
+        return Plan(self.settings.attack, key, classifier, images, self.mask, self.palette)
 
-    def _plans(
-        self, key: jax.Array, classifier: Classifier, images: np.ndarray
-    ) -> dict[str, list[Stage]]:
-        """The main evaluation's stages under the name "", then each curve's under its attacks'."""
-        plans = {"": self.settings.attack.stages(key, classifier, images, self.mask, self.palette)}
-        for curve in self._curves():
-            palette = self.palette if any("rp2" in name for name in curve.names) else None
-            budgets = self.settings.budgets or ()
-            plans[",".join(curve.attacks)] = curve_stages(
-                key, classifier, images, curve, budgets, palette
-            )
-        return plans
+    def _curves(self) -> dict[str, AttackConfig]:
+        if not self.settings.budgets:
+            return {}
+        return curve_configs(self.settings.attack, has_palette=bool(self.palette))
+
+    def _stages(self, plan: Plan) -> dict[str, list[Stage]]:
+        """The main evaluation's stages under `_MAIN`, and then each curve's under its name."""
+        stages = {_MAIN: plan.stages()}
+        for name, config in self._curves().items():
+            takes_inks = any(attack.recipe.takes_inks for attack in config.members)
+            palette = self.palette if takes_inks else None
+            check_curve(config, has_palette=bool(palette))
+            curve = dataclasses.replace(plan, config=config, mask=None, palette=palette)
+            stages[name] = curve.curve_stages(self.settings.budgets or ())
+        return stages
 
     def __call__(
         self,
@@ -195,56 +199,89 @@ class Assessment:
             identity: Digests of what the model and the images are made from. They must not
                 depend on the processor, or a resumed evaluation would begin again.
         """
-        config = self.settings.attack
-        subject = _code(dict(identity) | self.inputs, jax.random.key_data(key).tolist())
-        results = {}
-        for plan, stages in self._plans(key, classifier, images).items():
-            work = _code(__version__, subject, config, self.settings.budgets, self.palette, plan)
-            title = f"{name}: {plan} curve" if plan else f"attacking {name}"
-            with progress_bar(title, len(labels) * sum(stage.cost for stage in stages)) as bar:
-                results[plan] = run_stages(
-                    key,
-                    classifier,
-                    images,
-                    labels,
-                    stages,
-                    independent=config.order == "independent" and not plan,
-                    progress=bar.update,
-                    memo=self.run.cache.memo(work),
-                    store=self.run.cache.array(f"{work}-{name.replace('/', '-')}", images.shape),
-                )
-        result = with_recipe(results.pop(""), config, classifier, bool(self.palette))
-        for curve in self._curves():
-            reconcile(result, results[",".join(curve.attacks)], curve, self.settings.budgets or ())
-        certified = None
-        if isinstance(classifier, Network) and NORM_BALL in result.by_threat:
-            certified = certify(classifier, images, labels, min(config.epsilon, 1))
-        if most := self.settings.properties:
-            some = np.arange(min(most, len(labels)))
-            folder = f"{name.replace('/', '-')}_{subject[:8]}_{255 * config.epsilon:g}"
-            destination = self.run.folder / "verification" / folder
-            export_properties(destination, classifier, images[some], labels[some], config.epsilon)
-        caveats = [caveat for each in (result, *results.values()) for caveat in each.caveats]
+        plan = self._plan(key, classifier, images)
+        subject = _short_digest(
+            repr((dict(identity) | self.inputs, jax.random.key_data(key).tolist()))
+        )
+        curves = {
+            part: self._run(name, subject, part, plan, stages, labels)
+            for part, stages in self._stages(plan).items()
+        }
+        result = with_remarks(curves.pop(_MAIN), plan)
+        for part, config in self._curves().items():
+            reconcile(result, curves[part], config, self.settings.budgets or ())
+        certified = certificates(plan, labels)
+        if self.settings.properties:
+            self._export_properties(name, subject, plan, labels)
+        caveats = [caveat for part in (result, *curves.values()) for caveat in part.caveats]
         return Assessed(
             class_names=classifier.class_names,
             images=images,
             labels=labels,
             result=result,
-            curves=results,
+            curves=curves,
             benign=result.benign,
             certified=certified,
             caveats=tuple(dict.fromkeys(caveats)),
+            target=int(plan.goal.target) if plan.goal.uses_target else None,
         )
 
-    def failure(self, accuracy: float, caveats: Sequence[Caveat]) -> str | None:
-        """Why the model does not pass `min_robust_accuracy`, if it does not."""
-        return gate_failure(self.settings.min_robust_accuracy, accuracy, caveats)
+    def _run(
+        self,
+        name: str,
+        subject: str,
+        part: str,
+        plan: Plan,
+        stages: list[Stage],
+        labels: np.ndarray,
+    ) -> AttackResult:
+        """Runs the main evaluation or one curve, and saves its steps in the run's cache."""
+        is_main = part == _MAIN
+        work = self._cache_name(subject, part)
+        title = f"attacking {name}" if is_main else f"{name}: {part} curve"
+        with progress_bar(title, len(labels) * sum(stage.cost for stage in stages)) as bar:
+            return run_stages(
+                plan.key,
+                Undefended(plan.classifier),
+                plan.images,
+                labels,
+                stages,
+                plan.goal,
+                independent=is_main and plan.config.order == "independent",
+                progress=bar.update,
+                memo=self.run.cache.memo(work),
+                store=self.run.cache.array(f"{work}-{_file_name(name)}", plan.images.shape),
+            )
+
+    def _cache_name(self, subject: str, part: str) -> str:
+        """Differs between evaluations whose steps differ. Unfinished runs hold files so named."""
+        values = self.settings.attack.recorded()
+        for name in ("goal", "target"):
+            if values[name] is None:
+                del values[name]
+        config = ", ".join(f"{name}={value!r}" for name, value in values.items())
+        return _short_digest(
+            f"({__version__!r}, {subject!r}, AttackConfig({config}), "
+            f"{self.settings.budgets!r}, {self.palette!r}, {part!r})"
+        )
+
+    def _export_properties(self, name: str, subject: str, plan: Plan, labels: np.ndarray) -> None:
+        rows = np.arange(len(labels))[: self.settings.properties]
+        epsilon = plan.config.epsilon
+        folder = f"{_file_name(name)}_{subject[:8]}_{255 * epsilon:g}"
+        destination = self.run.folder / "verification" / folder
+        export_properties(destination, plan.classifier, plan.images[rows], labels[rows], epsilon)
 
 
-def _code(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+def _short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _file_name(model_name: str) -> str:
+    return model_name.replace("/", "-")
 
 
 def _read_mask(file: Path) -> np.ndarray:
-    pixels = np.asarray(open_image(file).convert("LA"))
-    return pixels.min(-1) > 127
+    """True where the image is both light and opaque."""
+    grey_and_alpha = np.asarray(open_image(file).convert("LA"))
+    return grey_and_alpha.min(-1) > 127

@@ -9,6 +9,8 @@ import numpy as np
 
 from benchmarks import strength
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def problem():

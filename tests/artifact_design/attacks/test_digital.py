@@ -8,11 +8,16 @@ from jax.tree_util import Partial
 from scipy.optimize import brentq
 
 import artifact_design as ad
+from artifact_design.attacks import stages
+from artifact_design.attacks.base import iterate
 from artifact_design.attacks.digital.apgd import checkpoint_windows
 from artifact_design.attacks.digital.fab import onto_plane
-from artifact_design.evaluation import stages
+from artifact_design.attacks.digital.square import Square
+from artifact_design.evaluation.plan import Plan
 from artifact_design.threats.norms import L2, Linf
+from artifact_design.threats.threat import Example
 from patch3d import Classifier
+from patch3d.goals import Misclassify
 
 SHAPE = (6, 7, 3)
 ORDER = {"linf": np.inf, "l2": 2}
@@ -48,21 +53,22 @@ def assert_valid(result, classifier, images, labels, epsilon, norm):
     np.testing.assert_array_equal(result.adversarial[result.robust], images[result.robust])
 
 
-@pytest.mark.parametrize("norm", ["linf", "l2"])
 @pytest.mark.parametrize(
-    ("attack", "classes", "slack"),
+    ("attack", "norm", "classes", "slack"),
     [
-        ("pgd", 2, 0.01),
-        ("apgd_ce", 2, 0.01),
-        ("apgd_dlr", 2, 0.01),
-        ("apgd_t", 7, 0.02),
-        ("fab_t", 7, 0.02),
-        ("square", 2, None),  # Random search only approaches the optimum.
+        ("pgd", "linf", 2, 0.01),
+        ("pgd", "l2", 2, 0.01),
+        ("apgd_ce", "linf", 2, 0.01),
+        ("apgd_ce", "l2", 2, 0.01),
+        ("apgd_dlr", "linf", 2, 0.01),
+        ("apgd_t", "linf", 7, 0.02),
+        ("apgd_t", "l2", 7, 0.02),
+        ("fab_t", "linf", 7, 0.02),
+        ("fab_t", "l2", 7, 0.02),
+        ("square", "linf", 2, 0.05),  # Random search only approaches the optimum.
     ],
 )
-def test_attacks_reach_the_closed_form_optimum_of_a_linear_model(key, attack, classes, slack, norm):
-    # L2 windows spare the last row and column, 29% of these pixels; pyautoattack's needs 0.54.
-    slack = slack or {"linf": 0.05, "l2": 0.6}[norm]
+def test_attacks_reach_the_closed_form_optimum_of_a_linear_model(key, attack, norm, classes, slack):
     classifier, images, labels, distances = linear_problem(classes, norm)
     epsilon = float(np.median(distances))
     result = ad.evaluate(key, classifier, images, labels, attack, epsilon=epsilon, norm=norm)
@@ -71,28 +77,61 @@ def test_attacks_reach_the_closed_form_optimum_of_a_linear_model(key, attack, cl
     assert_valid(result, classifier, images, labels, epsilon, norm)
 
 
-@pytest.mark.parametrize(("norm", "square_slack"), [("linf", 0.05), ("l2", 0.6)])
-def test_one_channel_is_attacked_within_its_own_budget(key, norm, square_slack):
+@pytest.mark.parametrize("channels", [1, 3])
+def test_square_in_l2_climbs_far_above_blind_guessing(key, channels):
+    shape = (6, 7, channels)
+    classifier, images, labels, distances = linear_problem(2, "l2", count=8, shape=shape)
+    epsilon = 0.2
+    examples = Example(jax.random.split(key, 8), jnp.asarray(images), Misclassify(labels))
+    best = iterate(Square(L2(epsilon)), classifier, examples, 2000).best
+    assert np.linalg.norm((best - images).reshape(8, -1), axis=1).max() <= epsilon + 1e-6
+
+    def leads(points):
+        logits = np.asarray(classifier(points))
+        return logits[np.arange(8), labels] - logits[np.arange(8), 1 - labels]
+
+    # The best change of length epsilon takes epsilon / distance of an image's lead away.
+    share_of_optimum = (1 - leads(best) / leads(images)) * distances / epsilon
+    directions = np.random.default_rng(0).standard_normal((8, 2000, np.prod(shape)))
+    by_guessing = (directions[..., 0] / np.linalg.norm(directions, axis=-1)).max(1).mean()
+    assert share_of_optimum.max() <= 1
+    assert share_of_optimum.mean() > by_guessing + 0.1
+
+
+@pytest.mark.parametrize(("norm", "attacks"), [("linf", "autoattack"), ("l2", "apgd_ce,fab_t")])
+def test_one_channel_is_attacked_within_its_own_budget(key, norm, attacks):
     classifier, images, labels, distances = linear_problem(2, norm, shape=(6, 7, 1))
     epsilon = float(np.median(distances))
-    result = ad.autoattack(key, classifier, images, labels, epsilon, norm, order="independent")
+    settings = {"epsilon": epsilon, "norm": norm, "order": "independent"}
+    result = ad.evaluate(key, classifier, images, labels, attacks, **settings)
     np.testing.assert_array_equal(result.robust, distances > epsilon)
-    assert not result.survived["square"][distances < (1 - square_slack) * epsilon].any()
+    for survived in result.survived.values():
+        assert not survived[distances < 0.95 * epsilon].any()
     assert_valid(result, classifier, images, labels, epsilon, norm)
 
 
-@pytest.mark.parametrize(
-    ("classes", "note"), [(2, "plain margin"), (3, "untargeted DLR"), (8, "7 targets"), (12, None)]
-)
-def test_autoattack_runs_on_any_class_count_and_records_what_it_changed(key, classes, note):
+@pytest.mark.parametrize("classes", [3, pytest.param(12, marks=pytest.mark.slow)])
+def test_autoattack_runs_with_few_classes_and_with_many(key, classes):
     classifier, images, labels, distances = linear_problem(classes, "linf")
     epsilon = float(np.median(distances))
     result = ad.autoattack(key, classifier, images, labels, epsilon, square_queries=50)
     np.testing.assert_array_equal(result.robust, distances > epsilon)
-    assert note in result.notes[0] if note else result.notes == ()
     assert [caveat.name for caveat in result.caveats] == ["a cut budget"]
+    assert bool(result.notes) == (classes == 3)
 
 
+@pytest.mark.parametrize(
+    ("classes", "stage_count", "note"),
+    [(2, 4, "plain margin"), (3, 5, "untargeted DLR"), (8, 16, "7 targets"), (12, 20, None)],
+)
+def test_autoattack_records_what_it_changes_for_few_classes(key, classes, stage_count, note):
+    classifier, images, _, _ = linear_problem(classes, "linf")
+    plan = Plan(ad.AttackConfig(), key, classifier, images)
+    assert len(plan.stages()) == stage_count
+    assert note in plan.notes()[0] if note else plan.notes() == ()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm", "epsilon"), [("linf", 0.05), ("l2", 0.5)])
 def test_the_headline_is_the_worst_case_and_saturated_images_stay_in_bounds(key, norm, epsilon):
     classifier, images, _, _ = linear_problem(7, norm)

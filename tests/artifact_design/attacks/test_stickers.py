@@ -38,7 +38,9 @@ def masks(placement, classifier, images, labels):
     return np.asarray(placement.masks(classifier, examples))
 
 
-@pytest.mark.parametrize("architecture", ["small_cnn", "resnet18"])
+@pytest.mark.parametrize(
+    "architecture", ["small_cnn", pytest.param("resnet18", marks=pytest.mark.slow)]
+)
 def test_the_windowed_search_picks_what_brute_force_picks(random_model, photos, architecture):
     network = Network.from_variables(*random_model(architecture))
     images, labels, side, stride = photos(48, 48)[[0, 3]], np.array([1, 4]), 11, 4
@@ -138,7 +140,9 @@ def test_the_printability_score_holds_the_hidden_colours_at_the_palette(key):
     assert (inks_used(100.0), inks_used(0.0)) == (1, 2)
 
 
-@pytest.mark.parametrize("attack", ["roa", "roa_gradient", "rp2_4", "universal"])
+@pytest.mark.parametrize(
+    "attack", ["roa_gradient", "rp2_4", pytest.param("universal", marks=pytest.mark.slow)]
+)
 def test_stickers_on_one_channel_stay_in_one_channel(key, attack):
     classifier = patch3d.Classifier.from_function(Partial(two_classes, WEIGHTS[..., :1]), 2)
     images = IMAGES[..., :1]
@@ -168,6 +172,17 @@ def test_a_universal_patch_breaks_images_of_every_class(key, redness):
     assert result.benign.all()
     assert not result.robust.any()
     assert result.covered["universal"] == pytest.approx(36 / 576, rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_universal_patch_takes_the_goals_target_and_spares_its_images(key, redness):
+    images = np.full((8, 24, 24, 3), 0.5, "f")
+    images[4:, ..., 0] += 0.04
+    labels = np.arange(8) // 4
+    settings = {"area": 0.06, "iterations": 30, "target": "red"}
+    result = ad.evaluate(key, redness, images, labels, "universal", **settings)
+    np.testing.assert_array_equal(result.robust, labels == 1)
+    assert (result.predictions == 1).all()
 
 
 @pytest.mark.parametrize(

@@ -53,6 +53,7 @@ def test_the_bound_of_a_linear_model_is_its_optimum(random_model, monkeypatch):
     np.testing.assert_allclose(found, (logits - logits[:, 3:4]).max(0), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_no_certified_image_is_ever_broken_by_autoattack(key):
     whole, scenes = ad.load_standard(), ad.generate_scenes(key, 2, 16)
     standard = dataclasses.replace(whole, signs=whole.signs[2:6])
@@ -78,7 +79,9 @@ def test_a_model_that_hides_its_layers_cannot_be_certified(redness):
         ad.certify(redness, np.zeros((1, 8, 8, 3)), [0])
 
 
-@pytest.mark.parametrize("architecture", ["small_cnn", "resnet18", "every"])
+@pytest.mark.parametrize(
+    "architecture", ["small_cnn", pytest.param("resnet18", marks=pytest.mark.slow), "every"]
+)
 def test_onnxruntime_gives_the_exported_models_logits(
     random_model, photos, tmp_path, architecture, monkeypatch
 ):

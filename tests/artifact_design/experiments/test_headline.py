@@ -77,6 +77,18 @@ def test_a_weak_search_is_named_in_the_headline_and_cannot_pass(evaluate, tmp_pa
     assert f"UNRELIABLE: {named}</td>" in (tmp_path / "run/report.html").read_text()
 
 
+def test_a_target_is_named_beside_the_figure_and_its_own_images_stay_robust(evaluate, tmp_path):
+    _, results, shown = evaluate("--attacks=pgd", f"--epsilon={EPSILON}", "--target=1")
+    is_target = LOGITS.argmax(1) == 1
+    metrics = results["metrics"]
+    assert metrics["robust"]["count"] == (is_target | (DISTANCES > EPSILON)).sum() > 20
+    goal = metrics["goal"]
+    assert (goal["name"], goal["target"], goal["exempt_images"]) == ("imitate", 1, is_target.sum())
+    (headline,) = (line for line in shown.splitlines() if "Robust accuracy" in line)
+    assert "(goal: imitate 1)" in headline
+    assert goal["meaning"] in (tmp_path / "run/report.html").read_text()
+
+
 def test_each_threat_has_a_headline(evaluate):
     _, results, shown = evaluate("--attacks=roa,autoattack", f"--epsilon={EPSILON}", "--area=1/4")
     digital, stickers = (results["metrics"]["by_threat"][name] for name in ("digital", "stickers"))
