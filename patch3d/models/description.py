@@ -1,14 +1,12 @@
 """What a model's weights do not say: its classes and its preprocessing.
 
-Two parties may say it, each only in part. A `UserDescription` is what the user says, through the
-flags or keywords of `Description`. A `SelfDescription` is what the model's own files say.
-`UserDescription.inputs` joins them into `Inputs`, which are complete, and which models keep.
+`Description` holds the user's settings, any of which may be left out. `Inputs` is the complete
+account that a loaded model keeps; `partial_descriptions` derives it. For a built-in architecture,
+a `ModelSpec` is the `Inputs` with the architecture's name.
 """
 
-import contextlib
-import contextvars
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar
@@ -18,7 +16,6 @@ from jaxtyping import Array
 
 from patch3d.core.errors import InputError
 from patch3d.core.settings import Numbers, Settings, option
-from patch3d.data.files import read_text
 from patch3d.victims.jax_function import KERNELS
 from patch3d.victims.preprocessing import CROP_MODES, INTERPOLATIONS, Preprocessing
 
@@ -28,9 +25,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 Images = TypeVar("Images", Array, np.ndarray)
 
-# What holds where nothing else is said: the model sees a square photo whole.
-_NEUTRAL = {"crop_fraction": 1.0, "interpolation": "bilinear", "crop_mode": "center", "channels": 3}
-_ASSUMPTIONS = {
+ASSUMPTIONS = {
     "imagenet": {
         "input_size": 224,
         "crop_fraction": 0.875,
@@ -38,7 +33,7 @@ _ASSUMPTIONS = {
         "std": IMAGENET_STD,
     }
 }
-_assumed: contextvars.ContextVar[str | None] = contextvars.ContextVar("assumed", default=None)
+"""What each value of `--assume` stands for."""
 
 
 def _option(help: str, *limits: float, **rule: Any) -> Any:
@@ -76,7 +71,7 @@ class Description(Settings):
     channels: int | None = _option("The model's input channels: 3 for RGB, or 1 for grey.", 1, 3)
     assume: str | None = _option(
         "The data set whose size, crop, mean and std apply where no flag or file gives them.",
-        choices=tuple(_ASSUMPTIONS),
+        choices=tuple(ASSUMPTIONS),
     )
     logits_output: str | None = _option(
         "Which of the model's several outputs holds its logits: a name, or a position from 0."
@@ -197,110 +192,9 @@ class Inputs:
         }
 
 
-@dataclasses.dataclass(frozen=True)
-class SelfDescription:
-    """What a model, or the files beside it, say.
-
-    Attributes:
-        values: Some of `Description`'s fields, unchecked, as the user may override them.
-        class_names: Empty if it gives none.
-        bgr: As in `Inputs`.
-    """
-
-    values: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    class_names: tuple[str, ...] = ()
-    bgr: bool = False
-
-    def updated(self, **values: Any) -> "SelfDescription":
-        return dataclasses.replace(self, values={**self.values, **values})
-
-
-@dataclasses.dataclass(frozen=True)
-class UserDescription:
-    """What the user says of a model.
-
-    Attributes:
-        description: The flags or keywords.
-        class_names: Those of the file or list that was given. Empty if none was.
-    """
-
-    description: Description
-    class_names: tuple[str, ...]
-
-    @staticmethod
-    def from_keywords(
-        keywords: Mapping[str, Any], config: Description | None = None
-    ) -> "UserDescription":
-        """Keywords override `config`. `class_names` may be a list, and `logits_output` a number."""
-        values = {**(config.values() if config else {}), **keywords}
-        names: Sequence[Any] | str | Path | None = values.pop("class_names", None)
-        if isinstance(names, str | Path):
-            names = _read_names(Path(names))
-        if isinstance(values.get("logits_output"), int):
-            values["logits_output"] = str(values["logits_output"])
-        values["assume"] = values.get("assume") or _assumed.get()
-        class_names = () if names is None else tuple(map(str, names))
-        return UserDescription(Description().updated(values), class_names)
-
-    def values(self) -> dict[str, Any]:
-        """The settings that were given, apart from the class names."""
-        values = self.description.values()
-        return {name: value for name, value in values.items() if value is not None}
-
-    def refuse(self, name: str, reason: str) -> None:
-        """Raises an error if the user gave this field, which would have no effect."""
-        if (value := getattr(self.description, name)) is not None:
-            raise InputError(f"{name} is {value!r}, but {reason}; leave it out")
-
-    def inputs(self, model: str, stated: SelfDescription) -> Inputs:
-        """Joins what the user and the model say. A guess would give a wrong figure silently."""
-        assumed = _ASSUMPTIONS.get(self.description.assume or "", {})
-        try:
-            joined = Description().updated(
-                {**_NEUTRAL, **assumed, **stated.values, **self.values()}
-            )
-        except (TypeError, ValueError) as error:
-            raise InputError(f"in the configuration of {model}, {error}") from None
-        missing = ["mean and std"] if joined.mean is None else []
-        missing += ["input_size"] if joined.input_size is None else []
-        if missing:
-            raise InputError(
-                f"{model} does not say what input it expects; give {', and '.join(missing)}. "
-                "For example, --mean=0 --std=1 --input_size=32 feeds whole photos in [0, 1], and "
-                "--assume=imagenet stands for ImageNet's mean and std, 224 pixels and a 0.875 crop"
-            )
-        values = joined.values()
-        preprocessing = Preprocessing(
-            size=(int(values["input_size"][0]), int(values["input_size"][-1])),
-            crop_fraction=values["crop_fraction"],
-            interpolation=values["interpolation"],
-            crop_mode=values["crop_mode"],
-        )
-        class_names = self.class_names or stated.class_names
-        inputs = Inputs(class_names, preprocessing, values["mean"], values["std"], stated.bgr)
-        return inputs.with_channels(values["channels"])
-
-
-@contextlib.contextmanager
-def assuming(assumption: str | None) -> Iterator[None]:
-    """Applies `--assume` to the models that a user's function loads or wraps meanwhile."""
-    token = _assumed.set(assumption)
-    try:
-        yield
-    finally:
-        _assumed.reset(token)
-
-
 def default_names(count: int) -> tuple[str, ...]:
     """ImageNet's for 1,000 classes, and otherwise their numbers."""
     if count != 1000:
         return tuple(map(str, range(count)))
     lines = (resources.files("patch3d.models") / "imagenet_classes.txt").read_text("utf-8")
     return tuple(line for line in lines.splitlines() if not line.startswith("#"))
-
-
-def _read_names(file: Path) -> list[str]:
-    names = [line.strip() for line in read_text(file.expanduser()).strip().splitlines()]
-    if "" in names or not names:
-        raise InputError(f"{file} has an empty line; give one class's name on every line")
-    return names

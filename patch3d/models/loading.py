@@ -17,9 +17,6 @@ from patch3d.models.description import (
     DEFAULT_MODEL,
     Description,
     DescriptionKeywords,
-    SelfDescription,
-    UserDescription,
-    assuming,
     default_names,
 )
 from patch3d.models.networks.architectures import ARCHITECTURES
@@ -31,6 +28,7 @@ from patch3d.models.networks.weights import (
     to_variables,
     with_torchvision_names,
 )
+from patch3d.models.partial_descriptions import SelfDescription, UserDescription, assuming
 from patch3d.models.tensor_files import PICKLED, Tensors, read_tensors
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.jax_function import JaxFunction

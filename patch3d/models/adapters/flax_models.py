@@ -12,13 +12,8 @@ from jaxtyping import Array
 
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.keywords import lists_settings
-from patch3d.models.description import (
-    Description,
-    FlaxKeywords,
-    Inputs,
-    SelfDescription,
-    UserDescription,
-)
+from patch3d.models.description import Description, FlaxKeywords, Inputs
+from patch3d.models.partial_descriptions import SelfDescription, UserDescription
 from patch3d.victims.classifier import Classifier
 from patch3d.victims.jax_function import FAST
 

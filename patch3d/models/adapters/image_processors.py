@@ -14,8 +14,8 @@ from PIL import Image
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
 from patch3d.data.files import read_json
-from patch3d.models.description import SelfDescription, UserDescription
 from patch3d.models.hub import PROCESSOR_CONFIG
+from patch3d.models.partial_descriptions import SelfDescription, UserDescription
 
 # The pictures are far from square, to tell a crop from a stretch.
 _HEIGHT = 512

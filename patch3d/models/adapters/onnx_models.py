@@ -17,7 +17,7 @@ from patch3d.models.adapters.chunks import Chunks
 from patch3d.models.adapters.hosted import HostedModel, agree, on_worker, trial_images
 from patch3d.models.adapters.outputs import choose_output
 from patch3d.models.adapters.torch_models import on_jax_device
-from patch3d.models.description import SelfDescription, UserDescription
+from patch3d.models.partial_descriptions import SelfDescription, UserDescription
 
 _TYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 # The order in which a model takes the axes of our channels-last images.

@@ -8,8 +8,9 @@ import numpy as np
 
 from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
-from patch3d.models.description import SelfDescription, default_names
+from patch3d.models.description import default_names
 from patch3d.models.networks.architectures import ARCHITECTURES
+from patch3d.models.partial_descriptions import SelfDescription
 from patch3d.models.tensor_files import Tensors
 
 _DEFAULT_ARGUMENTS = {"in_chans": 3, "global_pool": "avg"}

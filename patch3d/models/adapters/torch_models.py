@@ -15,13 +15,8 @@ from patch3d.core.keywords import lists_settings
 from patch3d.models.adapters import timm_models, transformers_models
 from patch3d.models.adapters.hosted import HostedModel, agree, on_worker, trial_images
 from patch3d.models.adapters.outputs import choose_output
-from patch3d.models.description import (
-    Description,
-    Inputs,
-    SelfDescription,
-    TorchKeywords,
-    UserDescription,
-)
+from patch3d.models.description import Description, Inputs, TorchKeywords
+from patch3d.models.partial_descriptions import SelfDescription, UserDescription
 from patch3d.victims.classifier import Classifier
 
 _TRIAL_BATCH_SIZES = (2, 1, 4, 8, 10, 16, 32, 50, 64, 100, 128, 256)

@@ -12,9 +12,10 @@ from patch3d.core.errors import InputError, one_line
 from patch3d.core.extras import optional
 from patch3d.core.names import plain_name
 from patch3d.models.adapters.image_processors import stated_by_processor
-from patch3d.models.description import SelfDescription, UserDescription, default_names
+from patch3d.models.description import default_names
 from patch3d.models.hub import PROCESSOR_CONFIG, processor_folder
 from patch3d.models.networks.architectures.resnet import RESNETS
+from patch3d.models.partial_descriptions import SelfDescription, UserDescription
 from patch3d.models.tensor_files import Tensors
 
 _IMAGENET_AGREEMENT = 0.95  # Lists of its labels spell a few in their own ways.

@@ -36,6 +36,7 @@ def test_any_layout_and_batch_gives_the_logits(tmp_path, photos, layout):
     )
 
 
+@pytest.mark.slow
 def test_without_a_conversion_square_works_and_the_others_say_why_not(
     key, tmp_path, monkeypatch, caplog
 ):

@@ -67,7 +67,10 @@ def test_torchvisions_mobilenet_loads_from_a_checkpoint_at_an_odd_size(photos, t
     assert_same(classifier, module, photos(65, 64)[:3])
 
 
-@pytest.mark.parametrize(("name", "side"), [("mobilenetv2_100", 64), ("vgg16_bn", 224)])
+@pytest.mark.parametrize(
+    ("name", "side"),
+    [("mobilenetv2_100", 64), pytest.param("vgg16_bn", 224, marks=pytest.mark.slow)],
+)
 def test_timms_names_load_on_the_fast_path(photos, tmp_path, name, side):
     module = settled(timm.create_model(name, num_classes=3), (64, 64))
     save_for_the_hub(module, tmp_path)
@@ -87,6 +90,7 @@ def test_preprocessing_is_timms_own(photos, tmp_path, mode):
     assert np.abs(pixels[0] - 255 * expected).max() < 1.01
 
 
+@pytest.mark.slow
 def test_a_timm_vit_trains_a_patch_from_the_command_line(train, photos, tmp_path):
     small = {"img_size": 32, "depth": 1, "embed_dim": 12}
     module = timm.create_model("vit_tiny_patch16_224", num_classes=4, **small).eval()
@@ -256,6 +260,7 @@ def test_a_pickle_never_runs(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_code_runs_only_when_the_command_itself_names_it(train, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my_net.py").write_text(

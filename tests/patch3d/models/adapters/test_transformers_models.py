@@ -9,7 +9,8 @@ from patch3d.core.errors import InputError
 from patch3d.data.images import encode_png, read_photos
 from patch3d.models.adapters.image_processors import stated_by_processor
 from patch3d.models.adapters.transformers_models import stated_by_config
-from patch3d.models.description import UserDescription, default_names
+from patch3d.models.description import default_names
+from patch3d.models.partial_descriptions import UserDescription
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("quick_compiling")
@@ -97,7 +98,7 @@ def test_a_folder_and_a_module_bring_their_preprocessing_and_labels(tmp_path, ph
         patch3d.from_torch(type(module)(transformers.ViTConfig(**SMALL)))
 
 
-@pytest.mark.parametrize("activation", ["relu", "gelu"])
+@pytest.mark.parametrize("activation", [pytest.param("relu", marks=pytest.mark.slow), "gelu"])
 def test_only_a_plain_resnet_takes_the_fast_path(tmp_path, photo, activation):
     torch.manual_seed(0)
     layout = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
