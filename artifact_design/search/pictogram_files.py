@@ -6,9 +6,9 @@ from pathlib import Path
 from artifact_design.search.pictogram_fitting import fit_onto
 from artifact_design.search.pictograms import Pool
 from artifact_design.signs.drawings import Drawing
+from artifact_design.signs.file_names import BUILT_IN
 from artifact_design.signs.lettering import FONT_SUFFIXES, built_in_font, lettering
 from artifact_design.signs.standard import Standard
-from artifact_design.signs.standard_file import BUILT_IN
 from patch3d.core.errors import InputError
 from patch3d.core.names import find_class
 

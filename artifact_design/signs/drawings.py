@@ -116,9 +116,9 @@ def arrange(name: str, layers: Sequence[Layer]) -> Drawing:
         attributes = {key: f"{1000 * value:.2f}" for key, value in box.items()}
         if color is not None:
             matrix = " ".join(f"0 0 0 0 {channel:.5f}" for channel in color) + " 0 0 0 1 0"
-            how = {"id": f"ink{number}", "color-interpolation-filters": "sRGB"}
+            ink = {"id": f"ink{number}", "color-interpolation-filters": "sRGB"}
             ElementTree.SubElement(
-                ElementTree.SubElement(root, "filter", how), "feColorMatrix", values=matrix
+                ElementTree.SubElement(root, "filter", ink), "feColorMatrix", values=matrix
             )
             attributes["filter"] = f"url(#ink{number})"
         ElementTree.SubElement(root, "image", attributes, href=drawing.link())

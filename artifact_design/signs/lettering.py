@@ -13,7 +13,8 @@ from patch3d.core.names import hint
 from patch3d.data.files import check_size
 
 FONT_SUFFIXES = (".ttf", ".otf")
-_HEIGHT, _WIDTH = 0.6, 0.66  # Of a capital, and the most for the whole text, on a canvas of side 1.
+_HEIGHT = 0.6  # Of a capital, as a share of the canvas's side.
+_WIDTH = 0.66  # The most for the whole text, as a share of the canvas's side.
 _MARGIN = 4  # Pixels between a shrunken text and the border.
 _SAME_GROUND = 0.25  # Colours whose channels differ by less belong to one ground.
 _COMMANDS = {1: "M", 2: "L", 3: "Q", 4: "C"}  # Matplotlib's codes of a path's vertices.
@@ -49,10 +50,13 @@ def lettering(text: str, font: Path) -> Drawing:
         points = points.reshape(-1, 2)
         return points[codes != Outline.CLOSEPOLY], codes[codes != Outline.CLOSEPOLY]
 
-    (points, codes), capital = outline(text), outline("H")[0][:, 1].max()
+    points, codes = outline(text)
+    capital_points, _ = outline("H")
+    capital = capital_points[:, 1].max()
     if not len(points):
         raise InputError(f"the font {font.name} draws nothing for {text!r}; give another text")
-    left, right, scale = points[:, 0].min(), points[:, 0].max(), _HEIGHT / capital
+    left, right = points[:, 0].min(), points[:, 0].max()
+    scale = _HEIGHT / capital
     points = points - [(left + right) / 2, capital / 2]
     points = 0.5 + points * [min(scale, _WIDTH / (right - left)), -scale]
     path = " ".join(

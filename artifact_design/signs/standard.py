@@ -38,18 +38,27 @@ class Region:
 
     @property
     def mean_color(self) -> Color:
+        """The solid colour, or else the drawing's mean colour, weighted by its opacity."""
         if self.color:
             return self.color
         totals = self.drawing.pixels.sum((0, 1), dtype=float)
         return as_color(totals[:3] / totals[3])
 
     def is_among(self, names: Collection[str]) -> bool:
+        """Whether one of the names is this region's, with or without its number."""
         return bool({plain_name(self.name), self.kind} & set(map(plain_name, names)))
 
 
 @dataclasses.dataclass(frozen=True)
 class Sign:
-    """One class: its regions over a blank, the first at the bottom."""
+    """One class of sign.
+
+    Attributes:
+        name: The class's name.
+        blank: The plate without its regions. Signs with equal blanks share their scenes.
+        regions: The layers over the blank, the first at the bottom.
+        gtsrb_class: The class of its photographs in GTSRB, if it has any.
+    """
 
     name: str
     blank: Drawing
@@ -62,8 +71,9 @@ class Sign:
 
     @property
     def bare(self) -> "Sign":
-        """Without its symbols."""
-        return dataclasses.replace(self, regions=tuple(r for r in self.regions if r.kind != SYMBOL))
+        """The sign without its symbols."""
+        others = tuple(region for region in self.regions if region.kind != SYMBOL)
+        return dataclasses.replace(self, regions=others)
 
     def painted(self, apart: Sequence[int] = (), spare: int = 0) -> Float[np.ndarray, "r r _c"]:
         """RGBA with colours multiplied by alpha, and then `spare` further channels.
@@ -87,6 +97,8 @@ class Sign:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Standard:
+    """The design of a set of signs. A sign's index in `signs` is its class's label."""
+
     name: str
     signs: tuple[Sign, ...]
 
@@ -104,11 +116,12 @@ class Standard:
     @property
     def shapes(self) -> np.ndarray:
         """For each class, the index of its blank among the distinct ones."""
-        return np.array(list(map(self.distinct_blanks.index, (sign.blank for sign in self.signs))))
+        blanks = self.distinct_blanks
+        return np.array([blanks.index(sign.blank) for sign in self.signs])
 
     @property
     def colors(self) -> Float[np.ndarray, "k 3"]:
-        """Each class's first symbol's mean colour; of a sign without one, its top region's."""
+        """The mean colour of each class's first symbol, or of its top region if it has none."""
         regions = ((sign.symbols or sign.regions[::-1])[0] for sign in self.signs)
         return np.array([region.mean_color for region in regions], np.float32)
 
@@ -139,7 +152,7 @@ class Standard:
         return list(dict.fromkeys(find_class(self.class_names, word) for word in words))
 
     def with_free(self, names: str | Collection[str] | None) -> "Standard":
-        """With just these regions free, as in `symbol,ground`; unchanged, for None."""
+        """A copy with just these regions free, as in `symbol,ground`. None changes nothing."""
         if names is None:
             return self
         names = names.split(",") if isinstance(names, str) else names
@@ -150,16 +163,18 @@ class Standard:
                 raise InputError(f"no sign has a region {name!r}; {hint(name, known)}")
         return self._with_regions(
             [
-                [dataclasses.replace(r, free=r.is_among(names)) for r in sign.regions]
+                [
+                    dataclasses.replace(region, free=region.is_among(names))
+                    for region in sign.regions
+                ]
                 for sign in self.signs
             ]
         )
 
-    def with_colors(
-        self, colors: Float[ArrayLike, "free 3"], classes: Sequence[int] | None = None
-    ) -> "Standard":
-        """With each free region of `classes` (or of all) in one solid colour."""
-        colors, shape = np.asarray(colors), (len(self.free), 3)
+    def with_colors(self, colors: ArrayLike, classes: Sequence[int] | None = None) -> "Standard":
+        """A copy with each free region of `classes` (or of all) in one solid colour."""
+        colors = np.asarray(colors)
+        shape = (len(self.free), 3)
         if colors.shape != shape or not ((colors >= 0) & (colors <= 1)).all():
             raise InputError(
                 f"got colors of shape {colors.shape}; give {shape}, RGB in [0, 1] for each "
@@ -168,23 +183,25 @@ class Standard:
         regions = [list(sign.regions) for sign in self.signs]
         for (label, index), color in zip(self.free, colors, strict=True):
             if classes is None or label in classes:
-                own = regions[label]
-                own[index] = dataclasses.replace(own[index], color=as_color(color))
+                region = regions[label][index]
+                regions[label][index] = dataclasses.replace(region, color=as_color(color))
         return self._with_regions(regions)
 
     def with_pictogram(self, label: int, pictogram: Drawing) -> "Standard":
-        """With this in place of one class's symbols: in their one colour, or else in black."""
-        regions, old = [list(sign.regions) for sign in self.signs], self.signs[label].symbols
+        """A copy with this in place of one class's symbols, in their colour or else in black."""
+        regions = [list(sign.regions) for sign in self.signs]
+        old = self.signs[label].symbols
         color = next((region.color for region in old if region.color), (0.0, 0.0, 0.0))
         new = Region(SYMBOL, pictogram, color, any(region.free for region in old))
         regions[label] = [*self.signs[label].bare.regions, new]
         return self._with_regions(regions)
 
     def _with_regions(self, regions: Sequence[Sequence[Region]]) -> "Standard":
-        pairs = zip(self.signs, regions, strict=True)
-        return Standard(
-            self.name, tuple(dataclasses.replace(s, regions=tuple(r)) for s, r in pairs)
+        signs = tuple(
+            dataclasses.replace(sign, regions=tuple(layers))
+            for sign, layers in zip(self.signs, regions, strict=True)
         )
+        return Standard(self.name, signs)
 
     def artwork(self) -> Float[np.ndarray, "k r r 3"]:
         """The signs on white."""

@@ -35,6 +35,7 @@ _ALIKE = 12  # Colours whose 8-bit channels differ by no more are one.
 _MIDDLE = 0.3  # The middle begins this share of the way in from the outline.
 _NOTICEABLE = 32  # A difference in an 8-bit channel.
 _MOST_LOST = 1000  # Pixels of hairlines and specks: about four of a 48 x 48 image's.
+_SAME_OUTLINE = 0.015  # Outlines that differ on less than this share of their area are one.
 _GTSRB_CLASSES = 43
 
 _log = logging.getLogger(__name__)
@@ -46,11 +47,12 @@ def signs_from_files(files: Sequence[Path]) -> list[Sign]:
     Signs of one outline share a blank. If all names begin with different numbers
     below 43, those are taken for GTSRB's classes.
     """
-    files = sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.stem.casefold()))
+    files = sorted(files, key=_with_padded_numbers)
     starts = [re.match(r"\d+", file.stem) for file in files]
     numbers = [int(start[0]) for start in starts if start]
     numbered = len(set(numbers)) == len(files) and max(numbers) < _GTSRB_CLASSES
-    signs, blanks = [], list[tuple[Mask, Drawing]]()
+    signs = []
+    blanks: list[tuple[Mask, Drawing]] = []
     drawings = filling_pages(list(map(Drawing.read, files)))
     for index, (file, drawing) in enumerate(zip(files, drawings, strict=True)):
         pixels = np.asarray(drawing.image(_SIZE))
@@ -63,10 +65,11 @@ def signs_from_files(files: Sequence[Path]) -> list[Sign]:
         except InputError as error:
             raise InputError(f"cannot take {file} apart: {error}") from None
         outline = labels >= 0
-        blank = next((b for o, b in blanks if (o ^ outline).sum() < 0.015 * outline.sum()), None)
+        blank = _matching_blank(outline, blanks)
         if blank is None:
             # A little smaller, so that it shows nowhere from under the regions.
-            blank = _traced(f"{file.stem}.svg", ndimage.binary_erosion(outline, None, 4), "#fff")
+            shrunken = ndimage.binary_erosion(outline, iterations=4)
+            blank = _traced(f"{file.stem}.svg", shrunken, fill="#fff")
             blanks.append((outline, blank))
         regions = tuple(
             Region(
@@ -81,26 +84,43 @@ def signs_from_files(files: Sequence[Path]) -> list[Sign]:
     return signs
 
 
+def _with_padded_numbers(file: Path) -> str:
+    """A key that sorts `2_stop` before `10_yield`."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), file.stem.casefold())
+
+
+def _matching_blank(outline: Mask, blanks: Sequence[tuple[Mask, Drawing]]) -> Drawing | None:
+    for known_outline, blank in blanks:
+        if (known_outline ^ outline).sum() < _SAME_OUTLINE * outline.sum():
+            return blank
+    return None
+
+
 def _flat_colors(pixels: np.ndarray) -> tuple[Int[np.ndarray, "r r"], Int[np.ndarray, "c 3"]]:
     """Each pixel's colour's index, or -1 outside; blended edges go to the nearest flat pixel."""
-    inside, codes = pixels[..., 3] > 127, np.ascontiguousarray(pixels).view("<u4")[..., 0]
+    inside = pixels[..., 3] > 127
+    codes = np.ascontiguousarray(pixels).view("<u4")[..., 0]
     flat = inside & (pixels[..., 3] == 255)
     for shift in [(0, 1), (1, 0), (1, 1)]:
         flat &= codes == np.roll(codes, shift, (0, 1))
     for axis in (0, 1):  # Every pixel of a flat block of four.
         flat |= np.roll(flat, -1, axis)
-    found, counts = np.unique(codes[flat], return_counts=True)
-    labels, colors = np.full(inside.shape, -1), list[np.ndarray]()
-    for code in found[np.argsort(-counts)][: (counts >= _LEAST).sum()]:
+    flat_codes, counts = np.unique(codes[flat], return_counts=True)
+    labels = np.full(inside.shape, -1)
+    colors: list[np.ndarray] = []
+    for code in flat_codes[np.argsort(-counts)][: (counts >= _LEAST).sum()]:
         color = np.array([code], "<u4").view(np.uint8)[:3].astype(int)
         alike = [i for i, other in enumerate(colors) if np.abs(other - color).max() <= _ALIKE]
         labels[flat & (codes == code)] = alike[0] if alike else len(colors)
-        colors += [] if alike else [color]
+        if not alike:
+            colors.append(color)
     if len(colors) > MAX_COLORS or (labels >= 0).sum() <= 0.8 * inside.sum():
         raise InputError(
             f"it has shading, or more than {MAX_COLORS} colours; draw it in flat, opaque ones"
         )
-    nearest = ndimage.distance_transform_edt(labels < 0, None, False, True)
+    nearest = ndimage.distance_transform_edt(
+        labels < 0, return_distances=False, return_indices=True
+    )
     return np.where(inside, labels[tuple(nearest)], -1), np.array(colors)
 
 
@@ -126,7 +146,8 @@ def _layers(labels: Int[np.ndarray, "r r"]) -> Iterator[tuple[str, int, Mask]]:
     def named(kind: str, masks: dict[int, Mask]) -> list[str]:
         return [kind] if len(masks) == 1 else [f"{kind} {i + 1}" for i in range(len(masks))]
 
-    borders, rest = present(~field & ~ground), labels >= 0
+    borders = present(~field & ~ground)
+    rest = labels >= 0
     outermost = sorted(borders, key=lambda label: depth[borders[label]].mean())
     for name, label in zip(named("border", borders), outermost, strict=True):
         yield name, label, rest

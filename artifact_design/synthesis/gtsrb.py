@@ -19,7 +19,17 @@ _TRAINING_FOLDERS = ("GTSRB/Final_Training/Images", "Final_Training/Images", "Im
 def load_gtsrb(
     folder: str | Path, standard: Standard, size: tuple[int, int] = (48, 48), split: str = "test"
 ) -> Photos:
-    """The `test` or `train` photos of the standard's classes: resized whole, with its labels."""
+    """Loads GTSRB's photographs of a standard's classes.
+
+    Args:
+        folder: The unpacked data set, in the official layout or in Kaggle's.
+        standard: Only the photos of its signs' `gtsrb_class` are loaded.
+        size: The height and width in pixels, to which each photo is resized whole.
+        split: `test` or `train`.
+
+    Returns:
+        The photos, whose labels are the standard's class indices and not GTSRB's.
+    """
     labels = {sign.gtsrb_class: index for index, sign in enumerate(standard.signs)}
     if labels.keys() == {None}:
         raise InputError(f"no sign of {standard.name} has a gtsrb_class; add them to its file")
@@ -72,7 +82,9 @@ def _class(row: Row) -> int:
 
 
 def _named(places: list[Path], *names: str) -> list[Path]:
-    return [f for place in places for f in sorted(place.glob("*")) if f.name.lower() in names][:1]
+    """A list of the first file in these folders that has one of the names, in any case."""
+    files = (file for place in places for file in sorted(place.glob("*")))
+    return [file for file in files if file.name.lower() in names][:1]
 
 
 def _test_tables(root: Path) -> list[Path]:

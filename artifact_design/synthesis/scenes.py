@@ -1,5 +1,7 @@
 """Generated roadside scenes: the contexts into which signs are set."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +12,9 @@ from patch3d.core.pytree import pytree
 
 IMAGE_SIZE = 48
 SEED = 0  # Of the built-in scenes.
-HELD_OUT = 2  # Scenes of each shape.
-STYLES = {"paper": 7, "street": 66}  # With the scenes of each shape.
+HELD_OUT = 2  # The number of scenes of each shape that are kept for testing.
+_SHOTS_STREAM = 1  # Parts the draws of light and focus from those of the backgrounds.
+STYLES = {"paper": 7, "street": 66}  # With the number of scenes for each shape.
 CORNERS = np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
 
 
@@ -44,38 +47,82 @@ def built_in_scenes(style: str, shapes: int) -> Scenes:
 def generate_scenes(
     key: PRNGKeyArray, shapes: int, size: int = IMAGE_SIZE, style: str = "paper"
 ) -> Scenes:
-    """Sky, trees, a wall, a verge and a pole. Sign sizes follow GTSRB's training photos.
+    """Generates roadside scenes of sky, trees, a wall, a verge and a pole.
 
-    `paper` has seven scenes in daylight, as hard as the paper's. Every shape gets the
-    same spread of light and blur, and its held-out scenes a value on each side of the
-    middle. `street` has many, with the light, glare and focus of real photographs.
+    The sizes of the signs follow GTSRB's training photos.
+
+    Args:
+        key: Determines the scenes.
+        shapes: The number of distinct blanks, each of which gets scenes of its own.
+        size: The side of the images, in pixels. The blur grows in proportion.
+        style: `paper` gives each shape 7 scenes in daylight, which are as hard as the design
+            paper's. `street` gives it 66, with the light, glare and focus of real photographs.
+
+    Returns:
+        The scenes, of which the last two of each shape are held out for testing.
     """
     if style not in STYLES:
         raise InputError(f"style is {style!r}; give one of {', '.join(STYLES)}")
-    shape = (shapes, STYLES[style])
-    scenes = jax.vmap(jax.vmap(lambda key: _scene(key, size)))
-    backgrounds, boxes, tints = scenes(jax.random.split(key, shape))
-    centres, halves = boxes[..., None, :2], boxes[..., None, 2:] / 2
+    keys = jax.random.split(key, (shapes, STYLES[style]))
+    backgrounds, boxes, tints = jax.vmap(jax.vmap(lambda key: _scene(key, size)))(keys)
+    centres = boxes[..., None, :2]
+    half_sides = boxes[..., None, 2:] / 2
     if style == "paper":
-        levels = jnp.linspace(0.8, 1.0, 7)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
-        blurs = jnp.tile(jnp.linspace(1.3, 2.1, 7)[jnp.array([3, 0, 6, 1, 5, 2, 4])], (shapes, 1))
-        lights = tints * levels[:, None]
-        glares, surroundings, outline = 0 * lights, lights, jnp.asarray(CORNERS)
+        shots = _daylight_shots(tints, half_sides)
     else:
-        u = jax.random.uniform(jax.random.fold_in(key, 1), (8, *shape, 1))
-        lights = tints * 0.11 * 12 ** u[0]
-        glares, blurs = lights * 0.4 * u[1] ** 2 + 0.06 * u[2], 0.3 + 1.3 * u[3, ..., 0] ** 2
-        surroundings = lights * 0.2 * 45 ** u[4]
-        halves *= (1.08 - 0.33 * u[5, ..., None] ** 2) * jnp.stack(
-            [1 - 0.1 * u[6], 1 + 0 * u[6]], -1
-        )
-        lean = 0.2 * (2 * u[7, ..., None] - 1) ** 3
-        outline = lean * jnp.asarray(CORNERS[:, ::-1] * [-1, 1]) + CORNERS
-    backgrounds = jnp.clip(
-        backgrounds * surroundings[:, :, None, None] + glares[:, :, None, None], 0, 1
-    )
+        shots = _street_shots(jax.random.fold_in(key, _SHOTS_STREAM), tints, half_sides)
+    lit = backgrounds * shots.surroundings[:, :, None, None] + shots.glares[:, :, None, None]
     return Scenes(
-        backgrounds, centres + halves * outline, lights, blurs * size / IMAGE_SIZE, glares
+        backgrounds=jnp.clip(lit, 0, 1),
+        corners=centres + shots.corner_offsets,
+        lights=shots.lights,
+        blurs=shots.blurs * size / IMAGE_SIZE,
+        glares=shots.glares,
+    )
+
+
+class _Shots(NamedTuple):
+    """How each scene is photographed. `Scenes` describes `lights`, `blurs` and `glares`."""
+
+    lights: Array
+    blurs: Array
+    glares: Array
+    surroundings: Array  # The light on the background, where `lights` is that on the sign.
+    corner_offsets: Array  # From the sign's centre, as fractions of the image.
+
+
+def _daylight_shots(tints: Array, half_sides: Array) -> _Shots:
+    """Every shape gets the same spread of light and blur.
+
+    They are ordered so that the two held-out scenes get a value on each side of the middle.
+    """
+    levels = jnp.linspace(0.8, 1.0, 7)[jnp.array([0, 2, 3, 4, 6, 1, 5])]
+    blurs = jnp.linspace(1.3, 2.1, 7)[jnp.array([3, 0, 6, 1, 5, 2, 4])]
+    lights = tints * levels[:, None]
+    return _Shots(
+        lights=lights,
+        blurs=jnp.tile(blurs, (len(tints), 1)),
+        glares=0 * lights,
+        surroundings=lights,
+        corner_offsets=half_sides * jnp.asarray(CORNERS),
+    )
+
+
+def _street_shots(key: PRNGKeyArray, tints: Array, half_sides: Array) -> _Shots:
+    """Exposures are uniform in their logarithm. The powers make strong flaws the rarer ones."""
+    draws = jax.random.uniform(key, (8, *tints.shape[:2], 1))
+    exposure, glare, haze, defocus, backlight, distance, turn, lean = draws
+    lights = tints * 0.11 * 12**exposure
+    width_and_height = jnp.stack([1 - 0.1 * turn, 1 + 0 * turn], -1)
+    half_sides *= (1.08 - 0.33 * distance[..., None] ** 2) * width_and_height
+    lean_rad = 0.2 * (2 * lean[..., None] - 1) ** 3
+    leaning_corners = lean_rad * jnp.asarray(CORNERS[:, ::-1] * [-1, 1]) + CORNERS
+    return _Shots(
+        lights=lights,
+        blurs=0.3 + 1.3 * defocus[..., 0] ** 2,
+        glares=lights * 0.4 * glare**2 + 0.06 * haze,
+        surroundings=lights * 0.2 * 45**backlight,
+        corner_offsets=half_sides * leaning_corners,
     )
 
 
@@ -107,7 +154,8 @@ def _scene(key: PRNGKeyArray, size: int) -> tuple[Array, Array, Array]:
     image = over(image, wall, jnp.minimum(between(-0.7, 0.6) - x, y - between(-0.2, 0.5)))
     verge = between([0.3, 0.42, 0.2], [0.42, 0.42, 0.44]) * (1 + 0.08 * grain)
     image = over(image, verge, y - between(0.7, 1.2) + between(-0.2, 0.2) * x)
-    image = over(image, between(0.35, 0.65), jnp.minimum(0.035 - jnp.abs(x - box[0]), y - 0.5))
+    pole = jnp.minimum(0.035 - jnp.abs(x - box[0]), y - 0.5)
+    image = over(image, between(0.35, 0.65), pole)
 
     tint = between([1.0, 0.96, 0.88], [0.88, 0.94, 1.0])
     return image * between(0.7, 1.2), box, tint

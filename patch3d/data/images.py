@@ -1,7 +1,6 @@
 """Reading photographs as a classifier expects them, and writing images."""
 
 import io
-import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,12 +10,13 @@ from jaxtyping import UInt8
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from patch3d.core.batching import MAX_BYTES_IN_MEMORY
 from patch3d.core.devices import core_count
 from patch3d.core.errors import InputError
 from patch3d.data.decoding import decoded, in_mode
 from patch3d.victims.preprocessing import Preprocessing
 
-MAX_LOADED_BYTES = 8 * 2**30
+_MOST_THREADS = 8
 
 
 def open_image(file: Path, data: bytes | None = None) -> Image.Image:
@@ -25,41 +25,46 @@ def open_image(file: Path, data: bytes | None = None) -> Image.Image:
         return image.copy()  # A plain image, with no tie to the closed file.
 
 
-def read_photos(files: Sequence[Path], how: Preprocessing) -> UInt8[np.ndarray, "n h w channels"]:
+def read_photos(
+    files: Sequence[Path], preprocessing: Preprocessing
+) -> UInt8[np.ndarray, "n h w channels"]:
     """Decodes files in parallel, on white where transparent."""
-    if len(files) * math.prod(how.size) * how.channels > MAX_LOADED_BYTES:
+    height, width = preprocessing.size
+    if len(files) * height * width * preprocessing.channels > MAX_BYTES_IN_MEMORY:
         raise InputError(
-            f"{len(files):,} photos of {how.size[0]} x {how.size[1]} pixels exceed the limit of "
-            f"{MAX_LOADED_BYTES >> 30} GiB in memory; load them with stream=True"
+            f"{len(files):,} photos of {height} x {width} pixels exceed the limit of "
+            f"{MAX_BYTES_IN_MEMORY >> 30} GiB in memory; load them with stream=True"
         )
-    pixels = np.empty((len(files), *how.size, how.channels), np.uint8)
+    pixels = np.empty((len(files), *preprocessing.size, preprocessing.channels), np.uint8)
 
     def read(index: int) -> None:
         with decoded(files[index]) as image:
             if image.mode == "RGBA":
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-            image = in_mode(image, "L" if how.channels == 1 else "RGB")
-            pixels[index] = np.atleast_3d(np.asarray(_fitted(image, how)))
+            image = in_mode(image, "L" if preprocessing.channels == 1 else "RGB")
+            pixels[index] = np.atleast_3d(np.asarray(_fitted(image, preprocessing)))
 
-    with ThreadPoolExecutor(min(core_count(), 8)) as pool:
+    with ThreadPoolExecutor(min(core_count(), _MOST_THREADS)) as pool:
         list(pool.map(read, range(len(files))))
     return pixels
 
 
-def _fitted(image: Image.Image, how: Preprocessing) -> Image.Image:
+def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     """Resizes and crops as timm and torchvision do."""
-    size, wanted = np.array(image.size), np.array(how.size[::-1])
-    resized = np.floor(wanted / how.crop_fraction)
-    if how.crop_mode == "center":
+    size = np.array(image.size)
+    wanted = np.array(preprocessing.size[::-1])
+    resized = np.floor(wanted / preprocessing.crop_fraction)
+    if preprocessing.crop_mode == "center":
         axis = np.argmax(resized / size)
         resized = np.floor(size * resized[axis] / size[axis])
     corner = np.round((resized - wanted) / 2)
     left, top, right, bottom = (np.array([corner, corner + wanted]) * size / resized).flat
-    method = Image.Resampling[how.interpolation.upper()]
-    return image.resize(how.size[::-1], method, box=(left, top, right, bottom))
+    method = Image.Resampling[preprocessing.interpolation.upper()]
+    return image.resize(preprocessing.size[::-1], method, box=(left, top, right, bottom))
 
 
 def to_bytes(image: ArrayLike) -> np.ndarray:
+    """Rounds values in [0, 1] to 8 bits, and clips any beyond."""
     return np.round(np.clip(np.asarray(image), 0, 1) * 255).astype(np.uint8)
 
 

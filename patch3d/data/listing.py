@@ -20,7 +20,8 @@ from patch3d.data.labels import folder_labels, imagenet_labels, is_imagenet_vali
 
 _FILE_COLUMNS = ("file", "filename", "path", "filepath", "image", "imageid")
 _IMAGENET_FILE = re.compile(r"ILSVRC2012_val_\d{8}|n\d{8}_\d+")
-# Real photographs in scikit-image's wheel; no two show one scene.
+# Real photographs in scikit-image's wheel; no two show one scene. They are read from there, and
+# not copied into this package, because scikit-image states no licence for the motorcycle.
 _SHIPPED = (
     "astronaut.png",
     "brick.png",

@@ -18,7 +18,15 @@ _MM_PER_INCH = 25.4
 
 
 def load_patch(file: str | Path) -> Float[np.ndarray, "r r channels"]:
-    """Any image as a patch. Transparency is kept; an oblong one is centred in a clear square."""
+    """Loads any image as a patch.
+
+    Args:
+        file: An image, which is shrunk if a side has over 512 pixels. An oblong one is centred
+            in a transparent square.
+
+    Returns:
+        A square of RGB values in [0, 1], with opacity as a fourth channel if it has any.
+    """
     image = open_image(Path(file).expanduser())
     image.thumbnail((_MAX_TEXELS, _MAX_TEXELS), Image.Resampling.BOX, reducing_gap=None)
     if image.width != image.height:
@@ -45,6 +53,7 @@ def outline(shape: str, resolution: int) -> Float[np.ndarray, "r r"] | None:
 
 
 def print_pixels(side_mm: float, dpi: float) -> int:
+    """The pixels along the side of a print. Raises `InputError` if there are none or too many."""
     pixels = round(side_mm / _MM_PER_INCH * dpi) if np.isfinite(side_mm * dpi) else 0
     if not 1 <= pixels <= MAX_PRINT_PIXELS or dpi <= 0:
         raise InputError(
@@ -57,23 +66,42 @@ def print_pixels(side_mm: float, dpi: float) -> int:
 def export_patch(
     file: str | Path, patch: Float[ArrayLike, "ph pw channels"], side_mm: float, dpi: float = 150
 ) -> None:
-    """Writes a `.png` or a `.pdf` that prints `side_mm` wide at 100%. Both are lossless."""
-    file, pixels = Path(file).expanduser(), print_pixels(side_mm, dpi)
-    texels, buffer = Image.fromarray(to_bytes(check_patch(patch))), io.BytesIO()
-    if file.suffix.lower() == ".png":
-        texels.resize((pixels, pixels), Image.Resampling.BOX).save(buffer, "PNG", dpi=(dpi, dpi))
-    elif file.suffix.lower() == ".pdf":
-        import matplotlib.figure  # Pillow's own PDF writer would compress as JPEG.
+    """Writes a patch for printing at its true size, without loss.
 
-        # Enlarged first, so that a viewer that smooths images keeps the texels' edges.
-        size = [length * max(512 // length, 1) for length in texels.size]
-        large = texels.resize(size, Image.Resampling.BOX)
-        figure = matplotlib.figure.Figure((side_mm / _MM_PER_INCH,) * 2, frameon=False)
-        axes = figure.add_axes((0, 0, 1, 1))
-        axes.imshow(np.asarray(large), interpolation="none", aspect="auto", origin="upper")
-        axes.set_axis_off()
-        with matplotlib.rc_context({"savefig.bbox": None}):
-            figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+    Args:
+        file: A name that ends in `.png` or `.pdf`.
+        patch: RGB or RGBA values in [0, 1].
+        side_mm: The side of the print in millimetres, when it is printed at 100%.
+        dpi: A PNG's resolution in dots per inch. The side may have up to 9,000 dots.
+    """
+    file = Path(file).expanduser()
+    pixels = print_pixels(side_mm, dpi)
+    texels = Image.fromarray(to_bytes(check_patch(patch)))
+    if file.suffix.lower() == ".png":
+        write_bytes(file, _png(texels, pixels, dpi))
+    elif file.suffix.lower() == ".pdf":
+        write_bytes(file, _pdf(texels, side_mm))
     else:
         raise InputError(f"cannot export to {file}; give a name that ends in .png or .pdf")
-    write_bytes(file, buffer.getvalue())
+
+
+def _png(texels: Image.Image, pixels: int, dpi: float) -> bytes:
+    buffer = io.BytesIO()
+    texels.resize((pixels, pixels), Image.Resampling.BOX).save(buffer, "PNG", dpi=(dpi, dpi))
+    return buffer.getvalue()
+
+
+def _pdf(texels: Image.Image, side_mm: float) -> bytes:
+    import matplotlib.figure  # Pillow's own PDF writer would compress as JPEG.
+
+    # Enlarged first, so that a viewer that smooths images keeps the texels' edges.
+    size = [length * max(_MAX_TEXELS // length, 1) for length in texels.size]
+    large = texels.resize(size, Image.Resampling.BOX)
+    figure = matplotlib.figure.Figure((side_mm / _MM_PER_INCH,) * 2, frameon=False)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(np.asarray(large), interpolation="none", aspect="auto", origin="upper")
+    axes.set_axis_off()
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"savefig.bbox": None}):
+        figure.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+    return buffer.getvalue()

@@ -15,6 +15,7 @@ Chosen = dict[str, Path]
 def _distinct(
     files: list[Path], seed: int, used: Collection[str], most: int
 ) -> Iterator[tuple[str, Path]]:
+    """Up to `most` files with their digests, shuffled, without copies or those already `used`."""
     seen = set(used)
     for index in np.random.default_rng(seed).permutation(len(files)):
         if len(seen) - len(used) == most:

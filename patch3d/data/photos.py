@@ -27,19 +27,19 @@ class PhotoStream:
     """Stands in for an array of photos, and decodes those that are indexed."""
 
     files: Sequence[Path]
-    how: Preprocessing
+    preprocessing: Preprocessing
 
     def __len__(self) -> int:
         return len(self.files)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return len(self), *self.how.size, self.how.channels
+        return len(self), *self.preprocessing.size, self.preprocessing.channels
 
     def __getitem__(self, rows: Any) -> UInt8[np.ndarray, "*n h w channels"]:
         chosen = np.arange(len(self))[rows]
         distinct, order = np.unique(chosen, return_inverse=True)
-        pixels = read_photos([self.files[row] for row in distinct], self.how)
+        pixels = read_photos([self.files[row] for row in distinct], self.preprocessing)
         return pixels[order.reshape(np.shape(chosen))]
 
 
@@ -68,6 +68,14 @@ def load_images(
         stream: `pixels` decodes photos only as they are needed, so they may exceed memory.
         labelled: If the folders or the table name classes, read them as labels, and refuse
             faulty ones. False ignores them.
+
+    Returns:
+        The photos in the CSV's order, or else sorted by path. `images` holds them as floats in
+        [0, 1] at the classifier's input size, and `pixels` as bytes. `labels` holds the
+        classifier's class indices, or is None. `files` holds their paths.
+
+    Raises:
+        InputError: A photo cannot be read, or some labels are missing, unknown or ambiguous.
     """
     listing = list_photos(source)
     files = listing.files
@@ -79,18 +87,18 @@ def load_images(
         chosen = listing.distinct(labels, range(len(files)), most=len(files))
         files = [files[index] for index in chosen]
         labels = labels[chosen]
-    how = classifier.preprocessing
-    pixels = PhotoStream(files, how) if stream else read_photos(files, how)
+    preprocessing = classifier.preprocessing
+    pixels = PhotoStream(files, preprocessing) if stream else read_photos(files, preprocessing)
     return Photos(pixels, labels, tuple(files))
 
 
-def open_photos(files: Sequence[Path], how: Preprocessing) -> Any:
+def open_photos(files: Sequence[Path], preprocessing: Preprocessing) -> Any:
     """An array or, for many photos, a stream. Either way an unreadable one is an error now."""
-    stream = PhotoStream(files, how)
+    stream = PhotoStream(files, preprocessing)
     if math.prod(stream.shape) <= _KEPT_BYTES:
-        return read_photos(files, how)
+        return read_photos(files, preprocessing)
     for start in range(0, len(files), _CHECKED_TOGETHER):
-        read_photos(files[start : start + _CHECKED_TOGETHER], how)
+        read_photos(files[start : start + _CHECKED_TOGETHER], preprocessing)
     return stream
 
 

@@ -10,7 +10,8 @@ class StoredArray:
     """Maps the file only for the moment of each access, so its pages do not pile up."""
 
     def __init__(self, file: Path, shape: tuple[int, ...]) -> None:
-        self.file, self.shape = file, shape
+        self.file = file
+        self.shape = shape
         file.parent.mkdir(parents=True, exist_ok=True)
         self._start = np.lib.format.open_memmap(file, "w+", np.float32, shape).offset
 
@@ -21,7 +22,8 @@ class StoredArray:
         return np.array(np.memmap(self.file, np.float32, "r", self._start, self.shape)[rows])
 
     def __setitem__(self, rows: slice, values: np.ndarray) -> None:
+        row_bytes = np.dtype(np.float32).itemsize * int(np.prod(self.shape[1:]))
         # A plain write reports a full disk as an error, where one to a map would kill the process.
         with self.file.open("r+b") as stream:
-            stream.seek(self._start + rows.start * 4 * int(np.prod(self.shape[1:])))
+            stream.seek(self._start + rows.start * row_bytes)
             stream.write(np.ascontiguousarray(values, np.float32).data)

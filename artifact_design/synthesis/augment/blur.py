@@ -4,7 +4,9 @@ import dm_pix as pix
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Float
+
+from artifact_design.synthesis.augment.scalar import Scalar
 
 MOTION_RADIUS = 3  # In pixels, so a motion smears over at most 7.
 GAUSSIAN_RADIUS = 4  # In pixels, which suits a sigma of up to 1.5.
@@ -12,7 +14,7 @@ _PATH_POINTS = 9
 
 
 def motion_blur(
-    image: Float[ArrayLike, "h w 3"], *, reach: ScalarLike, angle_rad: ScalarLike
+    image: Float[ArrayLike, "h w 3"], *, reach: Scalar, angle_rad: Scalar
 ) -> Float[Array, "h w 3"]:
     """Averages along a straight path through each pixel.
 
@@ -26,7 +28,7 @@ def motion_blur(
     return jax.scipy.signal.correlate(padded, kernel[..., None], mode="valid")
 
 
-def motion_kernel(*, reach: ScalarLike, angle_rad: ScalarLike) -> Float[Array, "7 7"]:
+def motion_kernel(*, reach: Scalar, angle_rad: Scalar) -> Float[Array, "7 7"]:
     """The mean of the bilinear weights of points along `motion_blur`'s path."""
     path = reach * jnp.linspace(-1, 1, _PATH_POINTS)[:, None]
     offsets = jnp.arange(-MOTION_RADIUS, MOTION_RADIUS + 1)
@@ -35,13 +37,13 @@ def motion_kernel(*, reach: ScalarLike, angle_rad: ScalarLike) -> Float[Array, "
     return (down[:, :, None] * across[:, None, :]).mean(0)
 
 
-def gaussian_blur(image: Float[ArrayLike, "h w 3"], *, sigma: ScalarLike) -> Float[Array, "h w 3"]:
+def gaussian_blur(image: Float[ArrayLike, "h w 3"], *, sigma: Scalar) -> Float[Array, "h w 3"]:
     """Blurs by a Gaussian of `sigma` pixels, which is cut off beyond `GAUSSIAN_RADIUS`."""
     padded = _with_repeated_edges(image, GAUSSIAN_RADIUS)
     return jnp.asarray(pix.gaussian_blur(padded, sigma, 2 * GAUSSIAN_RADIUS + 1, padding="VALID"))
 
 
-def downsample(image: Float[ArrayLike, "h w 3"], *, factor: ScalarLike) -> Float[Array, "h w 3"]:
+def downsample(image: Float[ArrayLike, "h w 3"], *, factor: Scalar) -> Float[Array, "h w 3"]:
     """Shrinks the image to `1 / factor` of its width and height, and enlarges it again.
 
     The factor is at least 1. It need not be whole, and may be traced.
@@ -52,7 +54,7 @@ def downsample(image: Float[ArrayLike, "h w 3"], *, factor: ScalarLike) -> Float
     return jnp.einsum("ih,hwc,jw->ijc", down, image, across)
 
 
-def downsampling_matrix(length: int, *, factor: ScalarLike) -> Float[Array, "length length"]:
+def downsampling_matrix(length: int, *, factor: Scalar) -> Float[Array, "length length"]:
     """`downsample` along one axis, by linear interpolation in both directions."""
     centres = np.arange(length) + 0.5
     # One row for each coarse pixel. Those beyond the shrunken image are zero.

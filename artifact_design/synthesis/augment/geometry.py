@@ -1,20 +1,25 @@
 """Augmentations that move the camera. All interpolate bilinearly, and repeat the image's edges."""
 
+from typing import cast
+
 import dm_pix as pix
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Float
 
+from artifact_design.synthesis.augment.scalar import Scalar
 from patch3d.core.warp import compose, resample
 
 
-def rotate(image: Float[ArrayLike, "h w 3"], *, angle_rad: ScalarLike) -> Float[Array, "h w 3"]:
+def rotate(image: Float[ArrayLike, "h w 3"], *, angle_rad: Scalar) -> Float[Array, "h w 3"]:
     """Turns the picture anticlockwise about its centre."""
-    return jnp.asarray(pix.rotate(jnp.asarray(image), angle_rad, mode="nearest"))
+    # dm-pix annotates the angle as a float, but takes a traced one too.
+    turned = pix.rotate(jnp.asarray(image), cast(float, angle_rad), mode="nearest")
+    return jnp.asarray(turned)
 
 
 def shift_zoom(
-    image: Float[ArrayLike, "h w 3"], *, zoom: ScalarLike, left: ScalarLike, up: ScalarLike
+    image: Float[ArrayLike, "h w 3"], *, zoom: Scalar, left: Scalar, up: Scalar
 ) -> Float[Array, "h w 3"]:
     """Moves the picture, and then enlarges it about the centre.
 
@@ -35,10 +40,10 @@ def shift_zoom(
 def perspective(
     image: Float[ArrayLike, "h w 3"],
     *,
-    tilt: ScalarLike,
-    pan: ScalarLike,
-    shear: ScalarLike,
-    squeeze: ScalarLike,
+    tilt: Scalar,
+    pan: Scalar,
+    shear: Scalar,
+    squeeze: Scalar,
 ) -> Float[Array, "h w 3"]:
     """Shows the picture as from a slanted view.
 
@@ -51,14 +56,14 @@ def perspective(
 def change_view(
     image: Float[ArrayLike, "h w 3"],
     *,
-    angle_rad: ScalarLike = 0.0,
-    zoom: ScalarLike = 0.0,
-    left: ScalarLike = 0.0,
-    up: ScalarLike = 0.0,
-    tilt: ScalarLike = 0.0,
-    pan: ScalarLike = 0.0,
-    shear: ScalarLike = 0.0,
-    squeeze: ScalarLike = 0.0,
+    angle_rad: Scalar = 0.0,
+    zoom: Scalar = 0.0,
+    left: Scalar = 0.0,
+    up: Scalar = 0.0,
+    tilt: Scalar = 0.0,
+    pan: Scalar = 0.0,
+    shear: Scalar = 0.0,
+    squeeze: Scalar = 0.0,
 ) -> Float[Array, "h w 3"]:
     """`shift_zoom`, `rotate` and `perspective` in one warp, since each interpolation blurs.
 

@@ -6,7 +6,9 @@ dm-pix, `channel_axis` says which of the image's three axes holds red, green and
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, ScalarLike
+from jaxtyping import Array, ArrayLike, Float
+
+from artifact_design.synthesis.augment.scalar import Scalar
 
 _SHADOW_SHARPNESS = 12  # A shadow's edge fades over this part of the image: one twelfth.
 _FOG_GREY = 0.75
@@ -20,9 +22,9 @@ _DASH_LENGTH = 0.45  # As a share of the distance from one dash's start to the n
 def shadow(
     image: Float[ArrayLike, "*shape"],
     *,
-    depth: ScalarLike,
-    angle_rad: ScalarLike,
-    offset: ScalarLike,
+    depth: Scalar,
+    angle_rad: Scalar,
+    offset: Scalar,
     channel_axis: int = -1,
 ) -> Float[Array, "*shape"]:
     """Darkens all that lies beyond a straight, soft edge.
@@ -41,8 +43,8 @@ def shadow(
 def fog(
     image: Float[ArrayLike, "*shape"],
     *,
-    density: ScalarLike,
-    slope: ScalarLike,
+    density: Scalar,
+    slope: Scalar,
     channel_axis: int = -1,
 ) -> Float[Array, "*shape"]:
     """Blends towards a light grey, by the share `density * (0.85 + slope * y)`.
@@ -59,12 +61,12 @@ def fog(
 def rain(
     image: Float[ArrayLike, "*shape"],
     *,
-    opacity: ScalarLike,
-    slant: ScalarLike,
-    lanes: ScalarLike,
-    lane_phase: ScalarLike,
-    stagger: ScalarLike,
-    dash_phase: ScalarLike,
+    opacity: Scalar,
+    slant: Scalar,
+    lanes: Scalar,
+    lane_phase: Scalar,
+    stagger: Scalar,
+    dash_phase: Scalar,
     channel_axis: int = -1,
 ) -> Float[Array, "*shape"]:
     """Draws light dashes in parallel, slanted lanes.

@@ -44,7 +44,7 @@ def _is_unchanged(run: Run, source: str) -> bool:
 def images_digest(images: Any, labels: np.ndarray) -> str:
     """Of the pixels or, for a stream, of its files."""
     if isinstance(images, PhotoStream):
-        images = np.array([_text(images.how), *map(file_digest, images.files)])
+        images = np.array([_text(images.preprocessing), *map(file_digest, images.files)])
     return digest((images, labels))
 
 
