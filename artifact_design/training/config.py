@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Self, TypedDict
+from collections.abc import Mapping
+from typing import Any, Self, TypedDict
 
 import optax
 
@@ -112,6 +113,8 @@ UNDER_EACH_DEFENSE = tuple(TrainConfig(defense=recipe()) for recipe in DEFENSES.
 """Configs that between them declare all of `TrainKeywords`."""
 
 
-def with_defense(keywords: TrainKeywords, defense: TrainingRecipe | str | None) -> dict:
+def with_defense(
+    keywords: Mapping[str, Any], defense: TrainingRecipe | str | None
+) -> dict[str, Any]:
     """A caller's keywords, with its `defense` among them if it gave one."""
     return dict(keywords) if defense is None else {"defense": defense, **keywords}
