@@ -15,7 +15,7 @@ from patch3d.runner.flags import apply
 
 pytestmark = pytest.mark.usefixtures("quick_compiling")
 
-TOY = {"architecture": "small_cnn", "batch_size": 2, "attack_steps": 1}
+TOY = {"architecture": "small_cnn", "batch_size": 32, "attack_steps": 1}
 
 
 @pytest.mark.slow
