@@ -103,10 +103,10 @@ def exhaustive_accuracy(classifier, source, threat):
     ("defense", "settings", "threats"),
     [
         ("pgd", DIGITAL, ["linf"]),
-        ("trades", DIGITAL, ["linf"]),
-        ("score", DIGITAL, ["linf"]),
+        pytest.param("trades", DIGITAL, ["linf"], marks=pytest.mark.slow),
+        pytest.param("score", DIGITAL, ["linf"], marks=pytest.mark.slow),
         pytest.param("dajat", DIGITAL, ["linf"], marks=pytest.mark.slow),
-        ("ibp", {"epsilon": EPSILON}, ["linf"]),
+        pytest.param("ibp", {"epsilon": EPSILON}, ["linf"], marks=pytest.mark.slow),
         ("doa", PHYSICAL, ["sticker"]),
         pytest.param(
             "joint",
