@@ -25,19 +25,24 @@ from artifact_design.signs.svg.document import (
 )
 from artifact_design.signs.svg.limits import check_extent, outside_reference
 from artifact_design.signs.svg.styles import Declared, Styles, attributes_of
+from artifact_design.signs.svg.unsupported import (
+    GRADIENTS,
+    PLAIN_REMEDY,
+    check_supported,
+    unsupported,
+)
 from patch3d.core.errors import InputError
 from patch3d.data.images import open_image
 
-_GRADIENTS = {"linearGradient", "radialGradient"}
 _GRAPHICS = {"a", "g", "image", "svg", "switch", "use", *SHAPES}
-_DEFINITIONS = {"clipPath", "filter", "marker", "mask", "pattern", "symbol", *_GRADIENTS}
+_DEFINITIONS = {"clipPath", "filter", "marker", "mask", "pattern", "symbol", *GRADIENTS}
 _UNDRAWN = {
     *("color-profile", "cursor", "defs", "desc", "font", "font-face", "metadata", "style"),
     *("title", "view", "hatch", "meshgradient", "solidColor", "solidcolor", *_DEFINITIONS),
 }
 _TEXTS = {"text", "flowRoot"}
 _REFERABLE = {
-    **dict.fromkeys(("fill", "stroke"), frozenset({"pattern", *_GRADIENTS})),
+    **dict.fromkeys(("fill", "stroke"), frozenset({"pattern", *GRADIENTS})),
     **dict.fromkeys(MARKERS, frozenset({"marker"})),
     "clip-path": frozenset({"clipPath"}),
     "filter": frozenset({"filter"}),
@@ -47,10 +52,6 @@ _STYLE_ONLY = ("background-color", "isolation", "mix-blend-mode")  # These have 
 _LEFT_OUT = {"class", "href", "id", "requiredFeatures", "style", *_STYLE_ONLY}
 _TRACKED = ("stroke", "stroke-dasharray", "visibility")  # The inherited properties needed here.
 _VARIABLE = re.compile(r"var\(\s*(--[\w-]+)\s*(?:,\s*(.*?))?\s*\)")
-_IDENTITY = re.compile(
-    r"(matrix\(1,0,0,1,0,0\)|rotate\(0\)|scale\(1(,1)?\)|translate\(0(,0)?\)|,)*"
-)
-_PLAIN_REMEDY = "export it as plain SVG, with outlines expanded"
 
 
 def cleaned(data: bytes) -> bytes:
@@ -117,8 +118,9 @@ class _Cleaner:
         if is_hidden_image or is_empty_script:
             return
         if tag not in _GRAPHICS | _DEFINITIONS | {"stop"} and not tag.startswith("fe"):
-            raise InputError(f"it has a <{tag}>, which is not supported; {_PLAIN_REMEDY}")
-        self._check_supported(element, inherited)
+            raise InputError(f"it has a <{tag}>, which is not supported; {PLAIN_REMEDY}")
+        is_root = element is self._document.root
+        check_supported(element, self._styles.declared(element), inherited, is_root)
         self._keep(element)
         if tag == "use" and href_of(element):
             self._draw(self._target(href_of(element)), inherited)
@@ -126,8 +128,7 @@ class _Cleaner:
             self._draw(child, inherited)
 
     def _is_displayed(self, element: Element) -> bool:
-        extensions = element.get("requiredExtensions", "xhtml")  # Browsers have no other.
-        return self._value(element, "display") != "none" and "xhtml" in extensions
+        return self._value(element, "display") != "none" and _has_extensions(element)
 
     def _inherit(self, element: Element, inherited: dict[str, str]) -> dict[str, str]:
         declared = self._declared(element)
@@ -136,9 +137,13 @@ class _Cleaner:
 
     def _drawn_children(self, element: Element) -> list[Element]:
         """Editors' own elements, which are in other namespaces, are never drawn."""
-        children = [c for c in element if tag_of(c) not in _UNDRAWN and tag_of(c)[0] != "{"]
+        children = [
+            child
+            for child in element
+            if tag_of(child) not in _UNDRAWN and not tag_of(child).startswith("{")
+        ]
         if tag_of(element) == "switch":
-            return [c for c in children if "xhtml" in c.get("requiredExtensions", "xhtml")][:1]
+            return [child for child in children if _has_extensions(child)][:1]
         return children
 
     def _shows_content(self, element: Element, inherited: dict[str, str]) -> bool:
@@ -154,37 +159,6 @@ class _Cleaner:
             for child in element
             if tag_of(child) not in _UNDRAWN
         )
-
-    def _check_supported(self, element: Element, inherited: dict[str, str]) -> None:
-        """Refuses what browsers draw and the renderer passes over, where it makes a difference."""
-        tag = tag_of(element)
-        declared = self._declared(element)
-        neutral = {}
-        if tag in SHAPES and inherited.get("stroke", "none") != "none":
-            neutral["vector-effect"] = "none"
-            if inherited.get("stroke-dasharray", "none") != "none":
-                neutral["pathLength"] = ""
-        if "transform" in declared:
-            neutral["transform-box"] = "view-box"
-        if tag in {"pattern", *_GRADIENTS} and "transform" in self._styles.declared(element):
-            neutral["transform"] = "none"
-        if tag in _GRADIENTS and self._value(element, "color-interpolation") == "linearrgb":
-            neutral["color-interpolation"] = "srgb"
-        if element is self._document.root:
-            neutral["background-image"] = "none"
-            transform = re.sub(r"[\s,]+", ",", self._value(element, "transform"))
-            if not _IDENTITY.fullmatch(transform):  # Browsers turn the page about its middle.
-                neutral["transform"] = "none"
-        for name, value in (neutral | {"systemLanguage": ""}).items():
-            if self._value(element, name, value) != value:
-                raise _unsupported(name, declared[name][0])
-
-        for name, (value, *_) in self._styles.declared(element).items():
-            is_geometry = name in values.ATTRIBUTES and tag in {"image", "use", *SHAPES}
-            if is_geometry or not re.fullmatch(
-                values.UNSUPPORTED.get(name, "(?s).*"), value.lower()
-            ):
-                raise _unsupported(name, value)
 
     def _keep(self, element: Element) -> None:
         """Notes the element's attributes in the renderer's spelling, and draws what they name."""
@@ -239,7 +213,7 @@ class _Cleaner:
                 f"its {name} is {candidates[0][:60]!r}, with no sRGB fallback; "
                 "give that colour as #rrggbb"
             )
-        raise _unsupported(name, candidates[0])
+        raise unsupported(name, candidates[0])
 
     def _resolved(self, text: str) -> str:
         """The value of a CSS variable that the root alone sets, or that nothing sets."""
@@ -248,7 +222,7 @@ class _Cleaner:
         root = self._document.root
         if variable := _VARIABLE.fullmatch(text):
             name, default = variable.groups()
-            setters = [each for each in root.iter() if name in self._styles.declared(each)]
+            setters = [element for element in root.iter() if name in self._styles.declared(element)]
             if setters == [root]:
                 return self._styles.declared(root)[name][0]
             if not setters and default:
@@ -264,7 +238,7 @@ class _Cleaner:
             return self._name(self._target(address))
         if tag == "feImage":
             return self._refer(address, frozenset(_GRAPHICS))
-        return self._refer(address, frozenset(_GRADIENTS if tag in _GRADIENTS else {tag}))
+        return self._refer(address, frozenset(GRADIENTS if tag in GRADIENTS else {tag}))
 
     def _is_missing(self, address: str) -> bool:
         return self._document.target(address) is None
@@ -285,7 +259,7 @@ class _Cleaner:
         if tag_of(target) not in tags:
             raise InputError(
                 f"it uses the <{tag_of(target)}> {address[:60]!r} where only "
-                f"{', '.join(sorted(tags))} are supported; {_PLAIN_REMEDY}"
+                f"{', '.join(sorted(tags))} are supported; {PLAIN_REMEDY}"
             )
         is_new = target not in self._names
         name = self._name(target)
@@ -305,12 +279,13 @@ class _Cleaner:
         return "#" + self._names[target]
 
 
+def _has_extensions(element: Element) -> bool:
+    """Whether browsers have the extensions that an element requires. They have only XHTML."""
+    return "xhtml" in element.get("requiredExtensions", "xhtml")
+
+
 def _is_visible(inherited: dict[str, str]) -> bool:
     return inherited.get("visibility", "visible") == "visible"
-
-
-def _unsupported(name: str, value: str) -> InputError:
-    return InputError(f"its {name} is {value[:60]!r}, which is not supported; {_PLAIN_REMEDY}")
 
 
 def _embedded_image(address: str) -> str:
