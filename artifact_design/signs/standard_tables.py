@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ImageColor
 
 from artifact_design.signs.drawings import Drawing
 from artifact_design.signs.file_names import BUILT_IN, FORMAT_VERSION
 from artifact_design.signs.lettering import FONT_SUFFIXES, built_in_font, lettering, within_border
 from artifact_design.signs.sign_page import check_fills_page, check_not_hollow
 from artifact_design.signs.standard import SYMBOL, Color, Region, Sign, Standard, as_color
+from patch3d.core.color import parse_color
 from patch3d.core.errors import InputError
 from patch3d.core.names import hint, plain_name
 
@@ -166,22 +166,16 @@ def _inside(folder: Path, name: str) -> Path:
     return file
 
 
-def _named_color(text: str) -> Color:
-    try:
-        red, green, blue, *alpha = ImageColor.getrgb(text.strip())
-    except ValueError:
-        raise InputError(f'color is {text!r}; give a name, or text such as "#0044cc"') from None
-    if alpha not in ([], [255]) or max(red, green, blue) > 255:
-        raise InputError(f"color is {text!r}; give an opaque one, with channels up to 255")
-    return as_color([red / 255, green / 255, blue / 255])
+def _is_channel(value: Any) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= 1
 
 
 def _color(table: Table) -> Color | None:
     if (value := table.get("color")) is None:
         return None
     if isinstance(value, str):
-        return _named_color(value)
-    if len(value) != 3 or not all(isinstance(c, int | float) and 0 <= c <= 1 for c in value):
+        return as_color(parse_color(value))
+    if len(value) != 3 or not all(map(_is_channel, value)):
         raise InputError(
             f'color is {value}; give three numbers in [0, 1], or text such as "#0044cc"'
         )

@@ -66,6 +66,7 @@ def test_only_free_regions_change_and_the_result_is_saved_whole(standard, tmp_pa
     assert ad.load_standard(ad.save_standard(tmp_path, changed)) == changed
 
 
+@pytest.mark.slow
 def test_searched_colours_are_synthesised_as_the_recoloured_standard_is(standard, key):
     standard = standard.with_free("symbol,ground")
     colors = np.random.default_rng(0).random((len(standard.free), 3), np.float32)

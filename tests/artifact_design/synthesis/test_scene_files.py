@@ -87,7 +87,7 @@ def test_the_digest_follows_the_photos_and_boxes_but_not_their_place(table, tmp_
 
 
 def test_the_digest_of_built_in_scenes_computes_none_of_them(monkeypatch):
-    monkeypatch.delattr(scene_files, "generate_scenes")
+    monkeypatch.delattr(scene_files, "built_in_scenes")
     round_signs = ad.Standard("round", STANDARD.signs[:3])
     cases = [("paper", STANDARD), ("street", STANDARD), ("paper", round_signs)]
     assert len({scenes_digest(*case) for case in cases}) == 3

@@ -61,6 +61,7 @@ def test_scenes_are_mirrored_and_pictograms_are_not(synthesizer):
         assert green < red - 2
 
 
+@pytest.mark.slow
 def test_colour_gradients_match_finite_differences(key):
     synthesizer = Synthesizer.create(ad.load_standard(), None, range(7))
     recipes = synthesizer.draw(key, jnp.arange(7))
