@@ -23,6 +23,7 @@ _BATCH = 108 if DEVICE == "cpu" else 3240
 
 
 def classes(labels: Any) -> Tensor:
+    """Labels as PyTorch's losses take them."""
     return torch.tensor(np.asarray(labels), device=DEVICE).long()
 
 
@@ -36,7 +37,8 @@ def autoattack(
 ) -> Callable[[], np.ndarray]:
     """Which images survive pyautoattack's attacks of those names, with its standard settings."""
     model = mode.runner(TorchNetwork(classifier), images.shape[1])
-    x, y = tensor(images).contiguous(), classes(labels)
+    x = tensor(images).contiguous()
+    y = classes(labels)
     np.testing.assert_allclose(
         TorchNetwork(classifier).to(DEVICE)(x).cpu(),
         classifier(images),
@@ -50,10 +52,10 @@ def autoattack(
         )
         attack.attacks_to_run = [name.replace("_", "-") for name in config.names]
         targets = min(9, classifier.num_classes - 1)
-        attack.apgd_targeted.n_target_classes = attack.fab.n_target_classes = targets
-        attack.apgd.n_iter = attack.apgd_targeted.n_iter = attack.fab.n_iter = (
-            config.iterations or 100
-        )
+        for targeted in (attack.apgd_targeted, attack.fab):
+            targeted.n_target_classes = targets
+        for with_gradients in (attack.apgd, attack.apgd_targeted, attack.fab):
+            with_gradients.n_iter = config.iterations or 100
         attack.square.n_queries = config.square_queries
         adversarial, _ = attack.run_standard_evaluation(x, y, batch_size=len(y))
         return (model(adversarial).argmax(1) == y).cpu().numpy()
@@ -64,7 +66,8 @@ def autoattack(
 def ascent_sign(model: Model, x: Tensor, loss: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
     """The sign of the loss's gradient, and the logits."""
     logits = model(x.requires_grad_())
-    return torch.autograd.grad(loss(logits), x)[0].sign(), logits.detach()
+    (gradient,) = torch.autograd.grad(loss(logits), x)
+    return gradient.sign(), logits.detach()
 
 
 def _ascent(
@@ -75,7 +78,8 @@ def _ascent(
     for _ in range(steps + 1):
         if len(alive):
             sign, logits = ascent_sign(model, x, lambda z, y=y: F.cross_entropy(z, y))  # type: ignore[misc]
-            x, kept = (x.detach() + size * sign).clamp(low, high), logits.argmax(1) == y
+            x = (x.detach() + size * sign).clamp(low, high)
+            kept = logits.argmax(1) == y
             x, y, low, high, alive = (part[kept] for part in (x, y, low, high, alive))
     return alive
 
@@ -83,19 +87,24 @@ def _ascent(
 def pgd(
     classifier: Classifier, images: Any, labels: Any, epsilon: float, steps: int, mode: Mode
 ) -> Callable[[], np.ndarray]:
+    """Which images survive PGD in Linf, from a random start and in steps of epsilon / 4."""
     model = mode.runner(TorchNetwork(classifier), images.shape[1], len(images))
-    x, y = tensor(images), classes(labels)
+    x = tensor(images)
+    y = classes(labels)
 
     def run() -> np.ndarray:
-        low, high = (x - epsilon).clamp(0), (x + epsilon).clamp(max=1)
+        low = (x - epsilon).clamp(0)
+        high = (x + epsilon).clamp(max=1)
         start = low + torch.rand_like(x) * (high - low)
-        return np.isin(range(len(x)), _ascent(model, start, y, low, high, steps, epsilon / 4).cpu())
+        alive = _ascent(model, start, y, low, high, steps, epsilon / 4)
+        return np.isin(range(len(x)), alive.cpu())
 
     return run
 
 
 @torch.no_grad()
 def sticker_masks(model: Model, x: Tensor, y: Tensor, placement: Placement) -> Tensor:
+    """What `Placement.masks` finds, with a whole pass for each free position."""
     corners = torch.tensor(placement.positions(x.shape[2:]), device=DEVICE)
     lines = torch.arange(x.shape[-1], device=DEVICE) - corners[..., None]
     rows, cols = ((lines >= 0) & (lines < placement.side)).unbind(1)
@@ -104,8 +113,8 @@ def sticker_masks(model: Model, x: Tensor, y: Tensor, placement: Placement) -> T
     free = torch.ones(len(x), len(corners), dtype=torch.bool, device=DEVICE)
     for _ in range(placement.threat.count):
         losses = torch.full(free.shape, -torch.inf, device=DEVICE)
-        for some in free.nonzero().split(_BATCH):
-            image, place = some.T
+        for trials in free.nonzero().split(_BATCH):
+            image, place = trials.T
             covered = x[image].masked_fill_(masks[image] | squares[place], 0.5)
             losses[image, place] = F.cross_entropy(model(covered), y[image], reduction="none")
         best = losses.argmax(1)
@@ -123,17 +132,18 @@ def stickers(
     size: float,
     mode: Mode,
 ) -> Callable[[], np.ndarray]:
+    """Which images survive `count` placed stickers on 5% of their area."""
     model = mode.runner(TorchNetwork(classifier), images.shape[1], _BATCH)
-    x, y, placement = (
-        tensor(images),
-        classes(labels),
-        Placement.for_images(Stickers.covering(0.05, images.shape[1:3], count), images.shape[1:3]),
-    )
+    x = tensor(images)
+    y = classes(labels)
+    shape = images.shape[1:3]
+    placement = Placement.for_images(Stickers.covering(0.05, shape, count), shape)
 
     def run() -> np.ndarray:
         correct = (model(x).argmax(1) == y).nonzero()[:, 0]
-        some, masks = x[correct], sticker_masks(model, x[correct], y[correct], placement)
-        start, low, high = (some.masked_fill(masks, value) for value in (0.5, 0.0, 1.0))
+        attacked = x[correct]
+        masks = sticker_masks(model, x[correct], y[correct], placement)
+        start, low, high = (attacked.masked_fill(masks, value) for value in (0.5, 0.0, 1.0))
         alive = _ascent(model, start, y[correct], low, high, steps, size)
         return np.isin(range(len(x)), correct[alive].cpu())
 

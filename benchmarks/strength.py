@@ -31,6 +31,8 @@ MODELS = ("synthetic", "gtsrb10", "gtsrb43")
 
 
 class Problem(NamedTuple):
+    """A trained model, and the images on which both libraries attack it."""
+
     name: str
     classifier: Classifier
     images: np.ndarray
@@ -66,6 +68,7 @@ def _trained(source: Source, classes: int, steps: int) -> Classifier:
 
 
 def synthetic_problem(count: int, size: int, steps: int) -> Problem:
+    """`count` synthetic signs of `size` pixels, and a model trained on others for `steps`."""
     scenes = ad.generate_scenes(jax.random.key(0), 2, size)
     synthesizer = Synthesizer.create(ad.load_standard(), scenes)
     test = render_split(jax.random.key(1), synthesizer, "test", count)
@@ -77,11 +80,13 @@ def _gtsrb_problem(folder: Path, classes: list[int], count: int, size: int, step
     def load(name: str) -> tuple[np.ndarray, np.ndarray]:
         with np.load(folder / name) as data:
             images, labels = data["images"], data["labels"]
-        kept, cell = np.isin(labels, classes), 48 // size
+        kept = np.isin(labels, classes)
+        cell = 48 // size
         small = images[kept].reshape(-1, size, cell, size, cell, 3).mean((2, 4), dtype=np.float32)
         return small / 255, np.searchsorted(classes, labels[kept])
 
-    classifier = _trained(_Arrays(*map(jnp.asarray, load("train48.npz"))), len(classes), steps)
+    images, labels = load("train48.npz")
+    classifier = _trained(_Arrays(jnp.asarray(images), jnp.asarray(labels)), len(classes), steps)
     images, labels = load("test48_part1.npz")
     name = f"GTSRB, {len(classes)} classes, {size} px"
     return Problem(name, classifier, images[:count], labels[:count])
@@ -91,9 +96,10 @@ def ours(
     problem: Problem, norm: str, epsilon: float, seed: int, **settings: Any
 ) -> ad.AttackResult:
     """Every attack on every correctly classified image."""
-    key, (_, classifier, images, labels) = jax.random.key(seed), problem
+    config = ad.AttackConfig(norm=norm, epsilon=epsilon, order="independent")
+    key = jax.random.key(seed)
     return ad.autoattack(
-        key, classifier, images, labels, epsilon, norm, order="independent", **settings
+        key, problem.classifier, problem.images, problem.labels, config=config, **settings
     )
 
 
@@ -101,35 +107,35 @@ def reference(
     problem: Problem, norm: str, epsilon: float, seed: int, attack: str, square_queries: int = 5000
 ) -> np.ndarray:
     """Which images survive one of pyautoattack's attacks, with the standard version's settings."""
-    settings = {"attacks": attack, "square_queries": square_queries}
-    config = ad.AttackConfig().updated({"norm": norm, "epsilon": epsilon, **settings})
-    return autoattack(*problem[1:], config, Mode("eager"), seed)()
+    config = ad.AttackConfig(
+        attacks=(attack,), norm=norm, epsilon=epsilon, square_queries=square_queries
+    )
+    run = autoattack(
+        problem.classifier, problem.images, problem.labels, config, Mode("eager"), seed
+    )
+    return run()
+
+
+def _range_over_seeds(survived: Any) -> str:
+    """The lowest and highest accuracy in percent, of booleans (seeds, images)."""
+    accuracies = 100 * survived.mean(-1)
+    return "-".join(dict.fromkeys(f"{end:.1f}" for end in (accuracies.min(), accuracies.max())))
 
 
 def _row(problem: Problem, norm: str, epsilon: float, seeds: int) -> str:
     """An ensemble's survivors are the images that survive each of its attacks."""
     results = [ours(problem, norm, epsilon, seed) for seed in range(seeds)]
-    mine = np.array([[result.survived[attack] for attack in ATTACKS] for result in results])
-    fab = reference(problem, norm, epsilon, 0, "fab_t")  # It draws no random numbers.
-    theirs = np.array(
-        [
-            [
-                fab if name == "fab_t" else reference(problem, norm, epsilon, seed, name)
-                for name in ATTACKS
-            ]
-            for seed in range(seeds)
-        ]
-    )
 
-    def spread(survived: Any) -> str:
-        ends = np.unique(100 * survived.mean(-1))[[0, -1]]
-        return "-".join(dict.fromkeys(f"{end:.1f}" for end in ends))
+    def their_survivors(attack: str) -> list[np.ndarray]:
+        if attack == "fab_t":  # It draws no random numbers, so one run serves every seed.
+            return [reference(problem, norm, epsilon, 0, attack)] * seeds
+        return [reference(problem, norm, epsilon, seed, attack) for seed in range(seeds)]
 
-    pairs = [
-        (mine.all(1), theirs.all(1)),
-        *zip(mine.swapaxes(0, 1), theirs.swapaxes(0, 1), strict=True),
-    ]
-    cells = [f"{spread(a)} / {spread(b)}" for a, b in pairs]
+    # Both are shaped (attacks, seeds, images).
+    mine = np.array([[result.survived[attack] for result in results] for attack in ATTACKS])
+    theirs = np.array([their_survivors(attack) for attack in ATTACKS])
+    pairs = [(mine.all(0), theirs.all(0)), *zip(mine, theirs, strict=True)]
+    cells = [" / ".join(map(_range_over_seeds, pair)) for pair in pairs]
     benign = f"{100 * results[0].benign.mean():.1f}"
     return "| " + " | ".join([problem.name, norm, benign, *cells]) + " |"
 

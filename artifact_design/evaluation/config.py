@@ -141,12 +141,15 @@ class AttackConfig(Settings):
         """The attack's budget of steps or queries."""
         return getattr(self, attack.recipe.steps_setting) or attack.recipe.published_steps
 
+    def threat_kind(self, attack: ChosenAttack, has_palette: bool) -> str:
+        """The name of the attack's threat in results."""
+        return attack.threat_kind(has_inks=has_palette or self.sticker_colors != "any")
+
     def by_threat(self, has_palette: bool) -> dict[str, list[ChosenAttack]]:
         """The single attacks, under their threats' names in results."""
-        has_inks = has_palette or self.sticker_colors != "any"
         groups: dict[str, list[ChosenAttack]] = {}
         for attack in self.members:
-            groups.setdefault(attack.threat_kind(has_inks), []).append(attack)
+            groups.setdefault(self.threat_kind(attack, has_palette), []).append(attack)
         return groups
 
     def unused(self) -> dict[str, str]:

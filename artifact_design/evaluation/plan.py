@@ -103,13 +103,12 @@ class Plan:
 
     def _requests(self, name: str | None = None) -> Iterator[tuple[ChosenAttack, Request]]:
         config = self.config
-        has_inks = self.has_palette or config.sticker_colors != "any"
         goal = self.goal
         for attack in config.members:
             request = Request(
                 name=name or attack.name,
                 threat=self.threat_of(attack),
-                threat_kind=attack.threat_kind(has_inks),
+                threat_kind=config.threat_kind(attack, self.has_palette),
                 goal=goal,
                 steps=config.steps_of(attack),
                 settings={setting: getattr(config, setting) for setting in attack.recipe.settings},

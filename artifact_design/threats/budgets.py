@@ -17,25 +17,25 @@ _MAX_EPSILON = 10**4
 def norm_setting(training: bool = False) -> Any:
     """Declares the field `norm` of an evaluation's settings, or of a defence's."""
     if training:
-        help = "The norm of the digital attack in training."
-        return setting("linf", help, choices=tuple(NORMS), own_name="train_norm")
+        meaning = "The norm of the digital attack in training."
+        return setting("linf", meaning, choices=tuple(NORMS), own_name="train_norm")
     return setting("linf", "The digital attacks' norm.", choices=tuple(NORMS), evaluation=True)
 
 
 def epsilon_setting(training: bool = False) -> Any:
     """Declares the field `epsilon`, which stands beside `norm`. `default_epsilon` completes it."""
     if training:
-        help = "The digital budget in training, on the [0, 1] pixel scale."
-        return setting(None, help, 0, _MAX_EPSILON, describes="norm", own_name="train_epsilon")
-    help = "The digital budget, on the [0, 1] pixel scale. Left out: 8/255 for linf, 0.5 for l2."
-    return setting(None, help, 0, _MAX_EPSILON, describes="norm", evaluation=True)
+        meaning = "The digital budget in training, on the [0, 1] pixel scale."
+        return setting(None, meaning, 0, _MAX_EPSILON, describes="norm", own_name="train_epsilon")
+    meaning = "The digital budget, on the [0, 1] pixel scale. Left out: 8/255 for linf, 0.5 for l2."
+    return setting(None, meaning, 0, _MAX_EPSILON, describes="norm", evaluation=True)
 
 
 def area_setting(training: bool = False) -> Any:
     """Declares the field `area` of an evaluation's settings, or of a defence's."""
     if training:
-        help = "The share of the image under stickers in training."
-        return setting(0.05, help, 0, 1, own_name="train_area")
+        meaning = "The share of the image under stickers in training."
+        return setting(0.05, meaning, 0, 1, own_name="train_area")
     return setting(0.05, "The share of the image under stickers.", 0, 1, evaluation=True)
 
 

@@ -24,7 +24,13 @@ class Stickers:
 
     @staticmethod
     def covering(area: float, shape: tuple[int, ...], count: int = 1) -> "Stickers":
-        """Squares that together cover about the share `area` of an image's height and width."""
+        """`count` squares that together cover about the share `area` of an image.
+
+        Args:
+            area: From 0 to 1.
+            shape: The image's height and width, in pixels.
+            count: The number of squares.
+        """
         side = round(math.sqrt(area * math.prod(shape) / count))
         if not 1 <= side <= min(shape):
             raise InputError(
