@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from PIL import Image, ImageOps
 
 from artifact_design.signs.svg.cleaning import cleaned
@@ -125,7 +125,7 @@ def arrange(name: str, layers: Sequence[Layer]) -> Drawing:
     return Drawing(name, ElementTree.tostring(root))
 
 
-def ink_box(alpha: Float[np.ndarray, "r r"]) -> Float[np.ndarray, "4"]:
+def ink_box(alpha: Shaped[np.ndarray, "r r"]) -> Float[np.ndarray, "4"]:
     """The left, top, right and bottom of what is drawn, as fractions of the canvas."""
     rows, cols = np.nonzero(alpha >= alpha.max() / 2)
     return np.array([cols.min(), rows.min(), cols.max() + 1, rows.max() + 1]) / len(alpha)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import scipy  # Its slow submodules load on first use.
-from jaxtyping import Bool, Float, UInt8
+from jaxtyping import Bool, Float, Shaped, UInt8
 from PIL import Image, ImageDraw
 
 from artifact_design.signs.drawings import Drawing, Layer, arrange, ink_box
@@ -19,7 +19,7 @@ _GREY = 16  # A colour whose 8-bit channels lie within this is a grey.
 Mask = Bool[np.ndarray, "r r"]
 
 
-def page_share(alpha: Float[np.ndarray, "r r"]) -> float:
+def page_share(alpha: Shaped[np.ndarray, "r r"]) -> float:
     """The longer side of what is drawn, as a share of the canvas's."""
     left, top, right, bottom = ink_box(alpha)
     return float(max(right - left, bottom - top))

@@ -63,14 +63,12 @@ def print_pixels(side_mm: float, dpi: float) -> int:
     return pixels
 
 
-def export_patch(
-    file: str | Path, patch: Float[ArrayLike, "ph pw channels"], side_mm: float, dpi: float = 150
-) -> None:
+def export_patch(file: str | Path, patch: ArrayLike, side_mm: float, dpi: float = 150) -> None:
     """Writes a patch for printing at its true size, without loss.
 
     Args:
         file: A name that ends in `.png` or `.pdf`.
-        patch: RGB or RGBA values in [0, 1].
+        patch: RGB or RGBA values of shape (height, width, channels), in [0, 1] or as bytes.
         side_mm: The side of the print in millimetres, when it is printed at 100%.
         dpi: A PNG's resolution in dots per inch. The side may have up to 9,000 dots.
     """
