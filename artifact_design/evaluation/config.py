@@ -1,7 +1,6 @@
 """The settings of an evaluation: which attacks run, within what limits, and to what end."""
 
 import dataclasses
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,10 +23,9 @@ from artifact_design.threats.kinds import NORM_BALL, STICKERS
 from artifact_design.threats.norms import Norm
 from patch3d.core.errors import InputError
 from patch3d.core.names import hint
-from patch3d.core.settings import Names, Settings, option
+from patch3d.core.settings import ClassChoice, Names, Settings, option
 from patch3d.goals import GOALS, Goal
 
-_CLASS_FIELDS = ("target", "universal_target")
 _RAND_PASSES = 20
 
 
@@ -55,7 +53,7 @@ class AttackConfig(Settings):
         0,
         10**6,
     )
-    universal_target: str | int | None = option(
+    universal_target: ClassChoice | None = option(
         None,
         "The class that the universal patch imitates, when any wrong class counts as a success: "
         "an index or a name. Left out, the first class.",
@@ -70,13 +68,13 @@ class AttackConfig(Settings):
         f"What the attacks try to do: {', '.join(GOALS)}. Left out, it is imitate if there is a "
         "target, and otherwise misclassify.",
     )
-    target: str | int | None = option(
+    target: ClassChoice | None = option(
         None, "The class that the attacks try to make the model predict: an index or a name."
     )
 
     def __post_init__(self) -> None:
         default_epsilon(self)
-        self._check_fields()
+        super().__post_init__()
         digital_threat(self.norm, self.epsilon)
         choose_attacks(self.attacks)
         if self.goal_name not in GOALS:
@@ -85,18 +83,6 @@ class AttackConfig(Settings):
             raise InputError(
                 f"goal is {self.goal_name}, which needs a target; give a class's index or name"
             )
-
-    def _check_fields(self) -> None:
-        """A class index stays an integer, since text is a name where classes are numbered."""
-        classes = {name: getattr(self, name) for name in _CLASS_FIELDS}
-        indices = {name: _as_index(value) for name, value in classes.items()}
-        for name, index in indices.items():
-            if index is not None:
-                object.__setattr__(self, name, str(index))
-        super().__post_init__()
-        for name, index in indices.items():
-            if index is not None:
-                object.__setattr__(self, name, index)
 
     @property
     def goal_name(self) -> str:
@@ -135,11 +121,11 @@ class AttackConfig(Settings):
     @property
     def budget_name(self) -> str:
         """The setting that a curve of these attacks varies."""
-        return "epsilon" if self.members[0].recipe.threat_kind == NORM_BALL else "area"
+        return "epsilon" if self.members[0].spec.threat_kind == NORM_BALL else "area"
 
     def steps_of(self, attack: ChosenAttack) -> int:
         """The attack's budget of steps or queries."""
-        return getattr(self, attack.recipe.steps_setting) or attack.recipe.published_steps
+        return getattr(self, attack.spec.steps_setting) or attack.spec.published_steps
 
     def threat_kind(self, attack: ChosenAttack, has_palette: bool) -> str:
         """The name of the attack's threat in results."""
@@ -153,8 +139,8 @@ class AttackConfig(Settings):
         return groups
 
     def unused(self) -> dict[str, str]:
-        reasons = self._unused_by_recipes()
-        threat_kinds = {attack.recipe.threat_kind for attack in self.members}
+        reasons = self._unused_by_attacks()
+        threat_kinds = {attack.spec.threat_kind for attack in self.members}
         if NORM_BALL not in threat_kinds:
             reasons |= dict.fromkeys(["norm", "epsilon"], "no digital attack runs")
         if STICKERS not in threat_kinds:
@@ -165,14 +151,14 @@ class AttackConfig(Settings):
             reasons["target"] = f"the goal {self.goal_name} has no target"
         return reasons
 
-    def _unused_by_recipes(self) -> dict[str, str]:
+    def _unused_by_attacks(self) -> dict[str, str]:
         """The settings that some registered attack reads, and none of the chosen ones."""
         readers: dict[str, list[str]] = {}
-        for name, recipe in ATTACKS.items():
-            for setting in (recipe.steps_setting, *recipe.settings):
+        for name, spec in ATTACKS.items():
+            for setting in (spec.steps_setting, *spec.settings):
                 readers.setdefault(setting, []).append(name)
         for attack in self.members:
-            for setting in (attack.recipe.steps_setting, *attack.recipe.settings):
+            for setting in (attack.spec.steps_setting, *attack.spec.settings):
                 readers.pop(setting, None)
         return {
             setting: f"none of the attacks that use it runs ({', '.join(names)})"
@@ -188,11 +174,3 @@ class AttackConfig(Settings):
     def implied_by_format_1(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """Its default weight, 1, was how stickers kept to a palette, which now needs no weight."""
         return {"printability": 0.0} if stored.get("printability") == 1 else {}
-
-
-def _as_index(value: Any) -> int | None:
-    """A Python, NumPy or JAX integer as an int, and None for anything else."""
-    if getattr(value, "shape", None) == ():
-        value = value.item()
-    is_index = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    return int(value) if is_index else None

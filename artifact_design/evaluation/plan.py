@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from artifact_design.attacks.recipe import Request
 from artifact_design.attacks.registry import ATTACKS, ChosenAttack
+from artifact_design.attacks.spec import Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.evaluation.config import AttackConfig
 from artifact_design.threats.kinds import MASKED_STICKERS, NORM_BALL
@@ -39,15 +39,15 @@ class Plan:
     palette: Any = None
 
     def __post_init__(self) -> None:
-        recipes = [attack.recipe for attack in self.config.members]
-        needs_mask = any(recipe.threat_kind == MASKED_STICKERS for recipe in recipes)
+        recipes = [attack.spec for attack in self.config.members]
+        needs_mask = any(spec.threat_kind == MASKED_STICKERS for spec in recipes)
         if needs_mask != (self.mask is not None):
             raise InputError("the attack rp2 and a mask go together; give both or neither")
-        if self.has_palette and not any(recipe.takes_inks for recipe in recipes):
+        if self.has_palette and not any(spec.takes_inks for spec in recipes):
             raise InputError("a palette applies only to the rp2 attacks; add one, or leave it out")
-        gradient_free = [name for name, recipe in ATTACKS.items() if not recipe.needs_gradients]
+        gradient_free = [name for name, spec in ATTACKS.items() if not spec.needs_gradients]
         for attack in self.config.members:
-            if attack.recipe.needs_gradients:
+            if attack.spec.needs_gradients:
                 instead = f"choose the attack {' or '.join(gradient_free)}"
                 self.classifier.require_gradients(f"the attack {attack.name}", instead)
 
@@ -65,9 +65,9 @@ class Plan:
 
     def threat_of(self, attack: ChosenAttack) -> Any:
         """What the attack may change in these images."""
-        if attack.recipe.threat_kind == NORM_BALL:
+        if attack.spec.threat_kind == NORM_BALL:
             return self.config.ball
-        if attack.recipe.threat_kind == MASKED_STICKERS:
+        if attack.spec.threat_kind == MASKED_STICKERS:
             return MaskedStickers()
         return Stickers.covering(self.config.area, self.images.shape[1:3], attack.sticker_count)
 
@@ -76,13 +76,13 @@ class Plan:
         return [
             stage
             for attack, request in self._requests(name)
-            for stage in attack.recipe.build(request)
+            for stage in attack.spec.build(request)
         ]
 
     def notes(self) -> tuple[str, ...]:
         """How the attacks depart from their papers, for this model and goal."""
         notes = (
-            note for attack, request in self._requests() for note in attack.recipe.notes(request)
+            note for attack, request in self._requests() for note in attack.spec.notes(request)
         )
         return tuple(dict.fromkeys(notes))
 
@@ -111,7 +111,7 @@ class Plan:
                 threat_kind=config.threat_kind(attack, self.has_palette),
                 goal=goal,
                 steps=config.steps_of(attack),
-                settings={setting: getattr(config, setting) for setting in attack.recipe.settings},
+                settings={setting: getattr(config, setting) for setting in attack.spec.settings},
                 key=self.key,
                 classifier=self.classifier,
                 images=self.images,

@@ -104,7 +104,7 @@ def certificates(plan: Plan, labels: np.ndarray) -> dict[str, Certificate]:
             for threat in threats
             if (certifier := certifier_for(plan.classifier, threat, plan.goal))
         }
-        stay_within = all(attack.recipe.stays_within_threat for attack in attacks)
+        stay_within = all(attack.spec.stays_within_threat for attack in attacks)
         if not stay_within or len(certifiers) < len(threats):
             continue
         proofs = [

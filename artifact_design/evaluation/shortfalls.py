@@ -25,9 +25,9 @@ def shortfalls(config: AttackConfig, classifier: Classifier, has_palette: bool) 
 def _cut_budgets(config: AttackConfig, attacks: list[ChosenAttack]) -> Iterator[Caveat]:
     published: dict[str, int] = {}  # By setting, the greatest budget that it falls short of.
     for attack in attacks:
-        setting = attack.recipe.steps_setting
-        if config.steps_of(attack) < attack.recipe.published_steps:
-            published[setting] = max(published.get(setting, 0), attack.recipe.published_steps)
+        setting = attack.spec.steps_setting
+        if config.steps_of(attack) < attack.spec.published_steps:
+            published[setting] = max(published.get(setting, 0), attack.spec.published_steps)
     cuts = [
         f"{setting} is {getattr(config, setting):,} of the published {steps:,}"
         for setting, steps in sorted(published.items())
@@ -76,7 +76,7 @@ def _physical(
             "who searches positions and target classes can leave far fewer images robust, so this "
             "figure compares with the papers', but is no worst case.",
         )
-    if has_palette and config.printability and any(attack.recipe.takes_inks for attack in attacks):
+    if has_palette and config.printability and any(attack.spec.takes_inks for attack in attacks):
         yield Caveat(
             "a printability penalty",
             "The printability score held the stickers back. They are made of the palette's inks "

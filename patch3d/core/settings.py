@@ -1,8 +1,10 @@
 """Settings: frozen dataclasses that check themselves, and from which flags derive."""
 
 import dataclasses
+import functools
 import math
 import numbers
+import operator
 import os
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +19,9 @@ Range = tuple[float, float]
 Numbers = tuple[float, ...]
 Names = tuple[str, ...]
 """A list of words. It may be given as text with commas between them."""
+
+ClassChoice = str | int
+"""A class's name or index. An index stays an integer, as text is a name if classes are numbered."""
 
 CODE = "python:"  # Begins a value that names code to run.
 
@@ -71,7 +76,7 @@ class Declared(typing.NamedTuple):
     """One setting of a group, with its present value."""
 
     field: str
-    kind: Any  # int, float, str, Range, Numbers or Names
+    kind: Any  # int, float, str, ClassChoice, Range, Numbers or Names
     optional: bool
     rule: Rule
     value: Any
@@ -103,9 +108,7 @@ class Settings:
         hints = typing.get_type_hints(type(self))
         for field in dataclasses.fields(self):
             if "rule" in field.metadata:
-                kind, options = hints[field.name], typing.get_args(hints[field.name])
-                optional = type(None) in options
-                kind = options[0] if optional else kind
+                kind, optional = _without_none(hints[field.name])
                 value = getattr(self, field.name)
                 yield Declared(field.name, kind, optional, field.metadata["rule"], value)
 
@@ -257,22 +260,42 @@ def refuse_ignored(ignored: Mapping[str, str], given: Iterable[str], prefix: str
             raise InputError(f"{prefix}{name} has no effect, as {ignored[name]}; leave it out")
 
 
+def _without_none(annotation: Any) -> tuple[Any, bool]:
+    """An annotation's type apart from None, and whether it admits None."""
+    options = typing.get_args(annotation)
+    if type(None) not in options:
+        return annotation, False
+    others = [kind for kind in options if kind is not type(None)]
+    return functools.reduce(operator.or_, others), True
+
+
 def _checked(declared: Declared) -> Any:
+    """The setting's value in its plain form, or an error that says what it should be."""
     name, kind, optional, rule, value = declared
     if value is None and optional:
         return None
+    if kind == ClassChoice:
+        kind = str if isinstance(value, str) else int
     if kind is str:
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        if not isinstance(value, str) or not value or (rule.choices and value not in rule.choices):
-            wanted = f"one of {', '.join(rule.choices)}" if rule.choices else "a value"
-            raise InputError(f"{name} is {value!r}; give {wanted}")
-        return value
+        return _text(name, value, rule)
     if kind in (int, float):
         return _number(name, value, kind, rule)
     if kind == Names:
         return _names(name, value)
     if kind == Numbers:
         return tuple(_number(name, item, float, rule) for item in np.atleast_1d(value))
+    return _range(name, value, rule)
+
+
+def _text(name: str, value: Any, rule: Rule) -> str:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text or (rule.choices and text not in rule.choices):
+        wanted = f"one of {', '.join(rule.choices)}" if rule.choices else "a value"
+        raise InputError(f"{name} is {text!r}; give {wanted}")
+    return text
+
+
+def _range(name: str, value: Any, rule: Rule) -> Range:
     ends = (value, value) if isinstance(value, numbers.Real) else tuple(value)
     if len(ends) != 2:
         raise InputError(f"{name} is {value!r}; give the two ends of a range")

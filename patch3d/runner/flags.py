@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from absl import flags
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Declared, Names, Settings, refuse_ignored
+from patch3d.core.settings import ClassChoice, Declared, Names, Settings, refuse_ignored
 from patch3d.runner.arguments import FlagTexts, command_flags
 from patch3d.runner.flagfiles import Located, locate, locating
 
@@ -31,7 +31,7 @@ class _Parser(flags.ArgumentParser):
             return argument
         if self.declared.optional and not argument:
             return None
-        if kind in (str, Names):
+        if kind in (str, ClassChoice, Names):
             return argument
         try:
             if kind in (int, float):

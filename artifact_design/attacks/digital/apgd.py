@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from artifact_design.attacks import losses
 from artifact_design.attacks.base import Answer, Loss, select
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.threats.kinds import NORM_BALL
 from artifact_design.threats.norms import Norm
@@ -165,6 +165,6 @@ def _rival_notes(request: Request) -> list[str]:
     return notes + request.rival_notes()
 
 
-CROSS_ENTROPY = Recipe(NORM_BALL, _with_cross_entropy)
-DLR = Recipe(NORM_BALL, _with_dlr, notes=_dlr_notes)
-TARGETED = Recipe(NORM_BALL, _towards_rivals, notes=_rival_notes)
+CROSS_ENTROPY = AttackSpec(NORM_BALL, _with_cross_entropy)
+DLR = AttackSpec(NORM_BALL, _with_dlr, notes=_dlr_notes)
+TARGETED = AttackSpec(NORM_BALL, _towards_rivals, notes=_rival_notes)

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from artifact_design.attacks import losses
 from artifact_design.attacks.base import Answer, Loss
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.threats.kinds import NORM_BALL
 from artifact_design.threats.norms import Norm
@@ -131,4 +131,4 @@ def _notes(request: Request) -> list[str]:
     return ["FAB-T ran once, towards the goal, and not towards each wrong class."]
 
 
-RECIPE = Recipe(NORM_BALL, _build, notes=_notes)
+SPEC = AttackSpec(NORM_BALL, _build, notes=_notes)

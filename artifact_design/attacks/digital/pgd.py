@@ -7,7 +7,7 @@ from jaxtyping import Array
 
 from artifact_design.attacks.base import Answer, Loss
 from artifact_design.attacks.losses import cross_entropy
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.threats.kinds import NORM_BALL
 from artifact_design.threats.threat import Example, Image, Threat
@@ -53,4 +53,4 @@ def _build(request: Request) -> list[Stage]:
     return [request.digital_stage(PGD(request.threat, request.steps, step_size))]
 
 
-RECIPE = Recipe(NORM_BALL, _build)
+SPEC = AttackSpec(NORM_BALL, _build)

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from artifact_design.attacks.base import Answer, Loss, select
 from artifact_design.attacks.digital.square_moves import HALVINGS, MOVES, Draws
 from artifact_design.attacks.losses import margin
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.threats.kinds import NORM_BALL
 from artifact_design.threats.norms import Norm
@@ -74,7 +74,7 @@ def _build(request: Request) -> list[Stage]:
     return [request.digital_stage(Square(request.threat, request.steps))]
 
 
-RECIPE = Recipe(
+SPEC = AttackSpec(
     NORM_BALL,
     _build,
     needs_gradients=False,

@@ -4,7 +4,7 @@ from functools import partial
 
 from artifact_design.attacks.digital.pgd import PGD
 from artifact_design.attacks.physical.placement import PLACEMENT_COST, Placement
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.threats.kinds import STICKERS
 
@@ -19,7 +19,7 @@ def _build(request: Request, candidates: int | None = None) -> list[Stage]:
     return [request.sticker_stage(ascent, placement, PLACEMENT_COST)]
 
 
-EXHAUSTIVE = Recipe(STICKERS, _build, published_steps=_STEPS)
-GRADIENT_GUIDED = Recipe(
+EXHAUSTIVE = AttackSpec(STICKERS, _build, published_steps=_STEPS)
+GRADIENT_GUIDED = AttackSpec(
     STICKERS, partial(_build, candidates=_GUIDED_CANDIDATES), published_steps=_STEPS
 )

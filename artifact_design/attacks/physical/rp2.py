@@ -10,7 +10,7 @@ from jaxtyping import Array
 from artifact_design.attacks.base import Answer, Loss
 from artifact_design.attacks.digital.pgd import PGD, PGDState
 from artifact_design.attacks.physical.placement import PLACEMENT_COST, Placement
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Stage
 from artifact_design.threats.kinds import MASKED_STICKERS, STICKERS
 from artifact_design.threats.threat import Example, Image
@@ -118,5 +118,5 @@ def _under_mask(request: Request) -> list[Stage]:
     return [request.sticker_stage(_attack(request), mask.astype(bool), _ASCENT_COST)]
 
 
-PLACED = Recipe(STICKERS, _on_placed_squares, settings=_INK_SETTINGS)
-UNDER_MASK = Recipe(MASKED_STICKERS, _under_mask, settings=_INK_SETTINGS)
+PLACED = AttackSpec(STICKERS, _on_placed_squares, settings=_INK_SETTINGS)
+UNDER_MASK = AttackSpec(MASKED_STICKERS, _under_mask, settings=_INK_SETTINGS)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from artifact_design.attacks.recipe import Recipe, Request
+from artifact_design.attacks.spec import AttackSpec, Request
 from artifact_design.attacks.stages import Attempt, Stage
 from artifact_design.threats.kinds import STICKERS
 from artifact_design.threats.threat import Example
@@ -108,7 +108,7 @@ def _paste(patches: Array, examples: Example, target: Any, side: Any) -> tuple[A
     return map_batches(jax.vmap(paste_one), examples, default_batch_size(shape))
 
 
-RECIPE = Recipe(
+SPEC = AttackSpec(
     STICKERS,
     _build,
     published_steps=500,

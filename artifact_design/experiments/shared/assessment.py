@@ -172,7 +172,7 @@ class Assessment:
         """The main evaluation's stages under `_MAIN`, and then each curve's under its name."""
         stages = {_MAIN: plan.stages()}
         for name, config in self._curves().items():
-            takes_inks = any(attack.recipe.takes_inks for attack in config.members)
+            takes_inks = any(attack.spec.takes_inks for attack in config.members)
             palette = self.palette if takes_inks else None
             check_curve(config, has_palette=bool(palette))
             curve = dataclasses.replace(plan, config=config, mask=None, palette=palette)

@@ -13,8 +13,8 @@ import pytest
 import artifact_design as ad
 import patch3d
 from artifact_design.attacks import losses
-from artifact_design.attacks.recipe import Recipe
 from artifact_design.attacks.registry import ATTACKS
+from artifact_design.attacks.spec import AttackSpec
 from artifact_design.defenses.inference import InferenceDefense, Undefended
 from artifact_design.evaluation.arguments import AttackKeywords
 from artifact_design.evaluation.judging import Outcome
@@ -63,8 +63,8 @@ class OneStep:
 
 
 def test_a_registered_attack_runs_by_name_and_is_checked_like_the_others(key, monkeypatch):
-    recipe = Recipe(NORM_BALL, lambda request: [request.digital_stage(OneStep(request.threat))])
-    monkeypatch.setitem(ATTACKS, "fgsm", recipe)
+    spec = AttackSpec(NORM_BALL, lambda request: [request.digital_stage(OneStep(request.threat))])
+    monkeypatch.setitem(ATTACKS, "fgsm", spec)
     result = ad.evaluate(key, LINEAR, IMAGES, LABELS, "fgsm", epsilon=EPSILON)
     np.testing.assert_array_equal(result.by_threat["digital"], np.abs(LEADS) > EPSILON * SLOPE)
     assert set(result.broken_by) == {"", "fgsm"}

@@ -25,7 +25,7 @@ class Request:
         threat_kind: The name of that threat in results.
         goal: What it is to achieve. `target` is set if the goal uses one, and `truth` is not.
         steps: Its budget of steps or queries.
-        settings: The values of the settings that its recipe lists.
+        settings: The values of the settings that its spec lists.
         key: For draws that all images share. Each `Example` brings a key of its own.
         classifier: The model that it will query.
         images: All the images under attack, as an array or a stream.
@@ -73,7 +73,7 @@ class Request:
         return Searching(self.name, self.threat_kind, attack, cost, stickers=stickers)
 
     def rival_notes(self) -> list[str]:
-        """For `Recipe.notes`: says so if there are fewer wrong classes than AutoAttack tries."""
+        """For `AttackSpec.notes`: says if there are fewer wrong classes than AutoAttack tries."""
         classes = self.classifier.num_classes
         if classes > _MAX_RIVALS:
             return []
@@ -85,7 +85,7 @@ def _no_notes(request: Request) -> list[str]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class AttackSpec:
     """An entry of `registry.ATTACKS`.
 
     Attributes:
