@@ -1,3 +1,5 @@
+"""Imports run one way, and algorithms neither read files nor draw."""
+
 import ast
 import subprocess
 import sys
@@ -6,37 +8,126 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+# A folder may import from those in earlier groups, and not from the others of its own group.
 LAYERS = [
-    "patch3d.core",
-    "patch3d.models",
-    "patch3d",
-    "patch3d.experiments",
-    "patch3d.__main__",
-    "artifact_design.attacks",
-    "artifact_design",
-    "artifact_design.experiments",
-    "artifact_design.__main__",
+    ["patch3d.core"],
+    ["patch3d.victims"],
+    ["patch3d.goals", "patch3d.data"],
+    ["patch3d.models", "patch3d.rendering"],
+    ["patch3d.optimization", "patch3d.evaluation"],
+    ["patch3d.reporting"],
+    ["patch3d.pictures", "patch3d.runner"],
+    ["patch3d.experiments"],
+    ["patch3d.__init__", "patch3d.__main__"],
+    ["artifact_design.threats"],
+    ["artifact_design.attacks", "artifact_design.certificates"],
+    ["artifact_design.defenses"],
+    ["artifact_design.evaluation", "artifact_design.signs"],
+    ["artifact_design.synthesis"],
+    ["artifact_design.training"],
+    ["artifact_design.search", "artifact_design.drive_past"],
+    ["artifact_design.pictures", "artifact_design.experiments"],
+    ["artifact_design.__init__", "artifact_design.__main__"],
 ]
-TORCH_ADAPTERS = {f"patch3d.models.{n}" for n in ("torch_models", "torch_runner", "onnx_models")}
+RANKS = {folder: rank for rank, group in enumerate(LAYERS) for folder in group}
+PACKAGES = ("patch3d", "artifact_design")
+
+# The only parts that may draw, report or run commands.
+OUTER_PARTS = {"reporting", "pictures", "runner", "experiments", "__init__", "__main__"}
+OUTER_IMPORTS = ("patch3d.reporting", "patch3d.runner", "patch3d.experiments", "tqdm", "jinja2")
+# Beside those, the only modules that may touch files.
+LOADERS = (
+    "patch3d.data",
+    "patch3d.models",
+    "artifact_design.signs",
+)
+FILE_CALLS = {"open", "read_text", "read_bytes", "write_text", "write_bytes", "mkdir", "iterdir"}
+FILE_CALLS |= {"read_json", "write_json", "glob", "rglob", "replacing", "write_csv", "read_rows"}
+ONLY_IMPORTED_BY = {"torch": "patch3d.models.adapters", "absl": "patch3d.runner"}
 
 
-def layer(module):
-    return LAYERS.index(
-        max((name for name in LAYERS if f"{module}.".startswith(f"{name}.")), key=len)
-    )
+@pytest.fixture(scope="module")
+def modules():
+    """Each module's syntax tree, by its name."""
+    files = [file for package in PACKAGES for file in (ROOT / package).rglob("*.py")]
+    return {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts): ast.parse(file.read_text("utf-8"))
+        for file in files
+    }
 
 
-@pytest.mark.parametrize("package", ["patch3d", "artifact_design"])
-def test_imports_run_one_way(package):
-    for file in (ROOT / package).rglob("*.py"):
-        module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
-        for node in ast.walk(ast.parse(file.read_text())):
-            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-            for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                top = name.partition(".")[0]
-                assert top != "torch" or module in TORCH_ADAPTERS, module
-                assert top != "absl" or module == "patch3d.runner.flags", module
-                assert top not in LAYERS or layer(name) <= layer(module), (module, name)
+def imports(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def folder_of(module):
+    return ".".join(module.split(".")[:2])
+
+
+def is_outer(module):
+    return module.split(".")[1] in OUTER_PARTS
+
+
+def test_imports_run_one_way(modules):
+    upwards = [
+        (module, name)
+        for module, tree in modules.items()
+        for name in imports(tree)
+        if name.startswith(PACKAGES) and folder_of(name) != folder_of(module)
+        if RANKS[folder_of(name)] >= RANKS[folder_of(module)]
+    ]
+    assert not upwards
+
+
+def test_optional_and_command_line_libraries_keep_to_their_folders(modules):
+    strays = [
+        (module, name)
+        for module, tree in modules.items()
+        for name in imports(tree)
+        if not module.startswith(ONLY_IMPORTED_BY.get(name.partition(".")[0], ""))
+    ]
+    assert not strays
+
+
+def test_algorithms_neither_draw_nor_report(modules):
+    strays = [
+        (module, name)
+        for module, tree in modules.items()
+        if not is_outer(module)
+        for name in imports(tree)
+        if name.startswith(OUTER_IMPORTS)
+    ]
+    assert not strays
+
+
+def test_algorithms_touch_no_files(modules):
+    calls = [
+        (module, node.lineno)
+        for module, tree in modules.items()
+        if not is_outer(module) and not module.startswith(LOADERS)
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call)
+        if getattr(node.func, "attr", getattr(node.func, "id", "")) in FILE_CALLS
+    ]
+    assert not calls
+
+
+def test_the_runner_names_no_experiment(modules):
+    from artifact_design.experiments import EXPERIMENTS
+
+    names = {kind.name for kind in EXPERIMENTS}
+    mentions = [
+        (module, node.value)
+        for module, tree in modules.items()
+        if module.startswith("patch3d.runner")
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and node.value in names
+    ]
+    assert not mentions
 
 
 def test_importing_changes_no_setting_and_starts_no_backend():
