@@ -11,6 +11,7 @@ from patch3d.evaluation.worst_case import WorstCase, worst_poses
 from patch3d.goals import Goal, Imitate, Misclassify
 from patch3d.models.adapters.flax_models import from_flax
 from patch3d.models.adapters.torch_models import from_torch
+from patch3d.models.description import Description
 from patch3d.models.loading import load_classifier
 from patch3d.models.networks.onnx_export import export_onnx
 from patch3d.optimization.config import PAPER_RECIPE, PatchConfig
@@ -28,6 +29,7 @@ __all__ = [
     "Camera",
     "Classifier",
     "Conditions",
+    "Description",
     "DrivePast",
     "Goal",
     "Imitate",

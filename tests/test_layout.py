@@ -39,7 +39,11 @@ OUTER_IMPORTS = ("patch3d.reporting", "patch3d.runner", "patch3d.experiments", "
 LOADERS = (
     "patch3d.data",
     "patch3d.models",
+    "artifact_design.certificates.vnnlib",
     "artifact_design.signs",
+    "artifact_design.synthesis.gtsrb",
+    "artifact_design.synthesis.scene_files",
+    "artifact_design.search.pictogram_files",
 )
 FILE_CALLS = {"open", "read_text", "read_bytes", "write_text", "write_bytes", "mkdir", "iterdir"}
 FILE_CALLS |= {"read_json", "write_json", "glob", "rglob", "replacing", "write_csv", "read_rows"}
