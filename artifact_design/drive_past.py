@@ -5,7 +5,7 @@ follows the sign and zooms to keep its size, as a detector's crops would.
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 import jax
 import numpy as np
@@ -14,15 +14,17 @@ from jaxtyping import Bool, Float, Int, PRNGKeyArray
 
 from artifact_design.signs.drawings import RESOLUTION
 from artifact_design.signs.standard import Standard
-from artifact_design.synthesis.scene_files import load_scenes
+from artifact_design.synthesis.scene_files import as_scenes
 from artifact_design.synthesis.scenes import HELD_OUT, Scenes
-from patch3d.core.errors import InputError
+from patch3d.core.keywords import lists_settings
 from patch3d.core.settings import Settings, option
 from patch3d.core.statistics import Rate, grouped_interval, rate
 from patch3d.core.warp import from_unit_square
-from patch3d.evaluation.metrics import mast
-from patch3d.evaluation.sweep import Sweep, sweep_patches
-from patch3d.optimization.trainer import Surfaces, optimize_patches
+from patch3d.evaluation.metrics import mast_by_image
+from patch3d.evaluation.sweep import Sweep, sweep_patches, verdicts_by_pose
+from patch3d.optimization.api import optimize_patches
+from patch3d.optimization.config import PatchConfig
+from patch3d.optimization.trainer import Surfaces
 from patch3d.rendering.conditions import Conditions
 from patch3d.rendering.geometry import Camera
 from patch3d.rendering.poses import DrivePast, PoseRange
@@ -36,23 +38,47 @@ _SHRINK = 3  # A sign's canvas has this many pixels for each texel.
 
 @dataclasses.dataclass(frozen=True)
 class DriveConfig(Settings):
+    """The drive, the sign's size, and how its stickers are trained and tested."""
+
     drive: DrivePast = DrivePast()
-    sign_mm: float = option(600.0, "The side of a sign's canvas, in a drive-past.", 1, 10**5)
-    sticker_side: float = option(0.25, "Its sticker's side, as a share of that.", 0.02, 1)
+    sign_mm: float = option(
+        600.0, "The side of a sign's canvas in a drive-past, in millimetres.", 1, 10**5
+    )
+    sticker_side: float = option(
+        0.25, "The side of a sticker in a drive-past, as a share of the sign's.", 0.02, 1
+    )
     sticker_targets: int = option(3, "The most classes that each sign is made to imitate.", 1, 500)
     sticker_steps: int = option(200, "Optimiser steps for each sticker.", 1, 10**6)
     drive_points: int = option(13, "Positions along the drive.", 2, 10**4)
     drive_images: int = option(32, "Draws of a held-out scene and its light.", 1, 10**5)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.drive.drive_start is None and self.values() != _DEFAULTS:
-            raise InputError("drive_start is missing; the settings that go with it need it")
+    @property
+    def enabled(self) -> bool:
+        """Whether a drive-past was asked for."""
+        return self.drive.enabled
+
+    def unused(self) -> dict[str, str]:
+        if self.enabled:
+            return {}
+        return dict.fromkeys(self.declared().keys() - {"drive_start"}, "drive_start is missing")
 
 
-_DEFAULTS = DrivePast().values() | {
-    field.name: field.default for field in dataclasses.fields(DriveConfig)[1:]
-}
+class DriveKeywords(TypedDict, total=False):
+    """The fields of `DriveConfig` and of its `DrivePast`, as keywords."""
+
+    drive_start: float
+    drive_end: float
+    drive_offset: float
+    drive_height: float
+    sign_mm: float
+    sticker_side: float
+    sticker_targets: int
+    sticker_steps: int
+    drive_points: int
+    drive_images: int
+
+
+_DEFAULT_DRIVE = DriveConfig(DrivePast(drive_start=30.0))
 
 
 class DriveResult(NamedTuple):
@@ -74,19 +100,13 @@ class DriveResult(NamedTuple):
 
     def mast_interval(self) -> tuple[float, float]:
         """A 95% interval for the stickers' mAST, over the draw of scenes."""
-        scores = np.zeros(len(self.scenes))
-        for scene in np.unique(self.scenes):
-            images = self.scenes == scene
-            scores[images] = mast(
-                [Sweep(s.grid, s.target, s.predictions[images]) for s in self.attacked]
-            )
+        scores = np.mean([mast_by_image(sweep) for sweep in self.attacked], 0)
         return self._interval(scores)
 
     def success_rates(self) -> list[Rate]:
         """The stickers' success at each position, with a 95% interval over the draw of scenes."""
-        hits = np.stack([sweep.predictions == sweep.target for sweep in self.attacked], -1)
         rates = []
-        for at_position in hits.reshape(len(hits), -1, len(self.attacked)).swapaxes(0, 1):
+        for at_position in verdicts_by_pose(self.attacked):
             success = rate(at_position)
             success["low"], success["high"] = self._interval(at_position.mean(1))
             rates.append(success)
@@ -102,12 +122,14 @@ class DriveResult(NamedTuple):
 
 def pairs(standard: Standard, most: int) -> list[tuple[int, int]]:
     """Each class with the next ones of its outline, or with the next of all if it has no like."""
-    shapes, found = standard.shapes, []
+    shapes = standard.shapes
+    chosen = []
     for label, shape in enumerate(shapes):
         others = np.roll(np.arange(len(shapes)), -label)[1:]
         alike = others[shapes[others] == shape]
-        found += [(label, int(target)) for target in (alike if len(alike) else others)[:most]]
-    return found
+        targets = alike if len(alike) else others
+        chosen += [(label, int(target)) for target in targets[:most]]
+    return chosen
 
 
 def _surface(picture: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray]:
@@ -115,9 +137,10 @@ def _surface(picture: np.ndarray, side: float) -> tuple[np.ndarray, np.ndarray]:
     size = len(picture) // _SHRINK
     texture = picture.reshape(size, _SHRINK, size, _SHRINK, 4).mean((1, 3))
     texture[..., :3] /= texture[..., 3:].clip(1e-6)
-    inside, length = texture[..., 3] > 0.5, max(round(side * size), 1)
-    first = np.round(np.argwhere(inside).mean(0) + 0.5 - length / 2)
-    rows, cols = ((np.arange(size) >= at) & (np.arange(size) < at + length) for at in first)
+    inside = texture[..., 3] > 0.5
+    length = max(round(side * size), 1)
+    corner = np.round(np.argwhere(inside).mean(0) + 0.5 - length / 2)
+    rows, cols = ((np.arange(size) >= at) & (np.arange(size) < at + length) for at in corner)
     return texture.clip(0, 1), rows[:, None] & cols & inside
 
 
@@ -166,45 +189,75 @@ def _filled(image: Float[np.ndarray, "h w 3"], place: Bool[np.ndarray, "h w"]) -
     return np.where(hidden[..., None], smooth, image)
 
 
+@lists_settings(_DEFAULT_DRIVE)
 def drive_past_attack(
     key: PRNGKeyArray,
     classifier: Classifier,
     standard: Standard,
     scenes: Scenes | str | None = None,
-    **settings: Any,
+    *,
+    config: DriveConfig = _DEFAULT_DRIVE,
+    **settings: Unpack[DriveKeywords],
 ) -> DriveResult:
-    """Trains the stickers in the training scenes, and sweeps them in the held-out ones.
+    """Trains a sticker for each sign and target, and sweeps it along a drive-past.
 
-    `settings` are `DriveConfig`'s and `DrivePast`'s. `patch3d.mast` scores the sweeps.
+    Args:
+        key: The source of every random draw.
+        classifier: A model of the standard's classes.
+        standard: The signs.
+        scenes: Scenes, or their name or file for `load_scenes`. The stickers are trained in the
+            training scenes, and swept in the held-out ones.
+        config: Settings, which the keywords override. Without a `drive_start`, it is 30 metres.
+
+    Returns:
+        The signs with their stickers, and sweeps with and without them for `patch3d.mast`.
     """
-    config = DriveConfig().updated({"drive_start": 30.0} | settings)
-    scenes = scenes if isinstance(scenes, Scenes) else load_scenes(scenes or "paper", standard)
-    labels, targets = map(list, zip(*pairs(standard, config.sticker_targets), strict=True))
-    own = [_surface(sign.painted(), config.sticker_side) for sign in standard.signs]
-    pictures, areas = (np.stack(part) for part in zip(*own, strict=True))
+    start = {} if config.enabled else {"drive_start": _DEFAULT_DRIVE.drive.drive_start}
+    config = config.updated({**start, **settings})
+    scenes = as_scenes(scenes, standard)
+    chosen = pairs(standard, config.sticker_targets)
+    labels = [label for label, _ in chosen]
+    targets = [target for _, target in chosen]
+    surfaces = [_surface(sign.painted(), config.sticker_side) for sign in standard.signs]
+    pictures, areas = (np.stack(part) for part in zip(*surfaces, strict=True))
     backgrounds = without_signs(scenes, standard).swapaxes(0, 1)
     seen, held_out = (
         part.reshape(-1, *part.shape[2:]) for part in np.split(backgrounds, [-HELD_OUT])
     )
-    side, (train_key, test_key) = config.sign_mm / 1000, jax.random.split(key)
-    signs = optimize_patches(
-        *(train_key, classifier, seen, targets, [config.drive.poses(_MOUNTING)], CAMERA),
-        surfaces=Surfaces(pictures[labels], areas[labels]),
+    side = config.sign_mm / 1000
+    train_key, test_key = jax.random.split(key)
+
+    training = PatchConfig(
         steps=config.sticker_steps,
         side=side,
         resolution=pictures.shape[1],
-        **_conditions(scenes, np.s_[:-HELD_OUT]).values(),
-    ).patch[0]
-    signs = np.round(255 * np.asarray(signs)) / np.float32(255)
+        conditions=_conditions(scenes, np.s_[:-HELD_OUT]),
+    )
+    trained = optimize_patches(
+        train_key,
+        classifier,
+        seen,
+        targets,
+        poses=[config.drive.poses(_MOUNTING)],
+        camera=CAMERA,
+        surfaces=Surfaces(pictures[labels], areas[labels]),
+        config=training,
+    )
+    signs = np.round(255 * np.asarray(trained.patch[0])) / np.float32(255)  # As they would print.
+
     drawn_scenes = np.arange(config.drive_images) % len(held_out)
-    images = held_out[drawn_scenes]
     sweeps = sweep_patches(
-        *(test_key, classifier, [*signs, *pictures], images, [*targets, *range(len(pictures))]),
-        *(config.drive.grid(config.drive_points), CAMERA, side),
+        test_key,
+        classifier,
+        patches=[*signs, *pictures],
+        images=held_out[drawn_scenes],
+        targets=[*targets, *range(len(pictures))],
+        grid=config.drive.grid(config.drive_points),
+        camera=CAMERA,
+        side=side,
         conditions=_conditions(scenes, np.s_[:]),
     )
-    plain = [
-        dataclasses.replace(sweeps[len(signs) + label], target=target)
-        for label, target in zip(labels, targets, strict=True)
-    ]
-    return DriveResult(labels, signs, sweeps[: len(signs)], plain, drawn_scenes)
+    attacked = sweeps[: len(signs)]
+    without_stickers = sweeps[len(signs) :]
+    plain = [without_stickers[label].predicting(target) for label, target in chosen]
+    return DriveResult(labels, signs, attacked, plain, drawn_scenes)

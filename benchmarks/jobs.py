@@ -22,13 +22,14 @@ from patch3d.data.images import read_photos
 from patch3d.data.listing import list_images
 from patch3d.evaluation.sweep import grid_poses
 from patch3d.evaluation.trials import run_trials
+from patch3d.goals.aim import Aim
 from patch3d.models import description
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.models.networks.network import ModelSpec, Network
 from patch3d.models.networks.trainable import initialize
-from patch3d.rendering.geometry import DEFAULT_SIDE
-from patch3d.rendering.render import Rig
+from patch3d.rendering.rig import Rig
 
+_PHOTO_SIZE = (224, 224)
 _TARGETS = [859, 805, 723, 323, 954, 722, 417, 971]
 
 
@@ -84,7 +85,7 @@ def sweep(inputs: Inputs, z: float = 7.0, count: int = 4, name: str = "resnet50.
     classifier, key = patch3d.load_classifier(f"timm/{name}"), jax.random.key(0)
     images, patch = inputs.photos(count * inputs.scale), inputs.photos(9, 64)[-1]
     grid = patch3d.PoseGrid(yaw_deg=np.linspace(-90, 90, 61), z=z)
-    poses = grid_poses(key, grid, len(images), patch3d.Camera(), DEFAULT_SIDE, (224, 224))
+    poses = grid_poses(key, grid, len(images), Rig(), _PHOTO_SIZE)
 
     def ours() -> np.ndarray:
         return patch3d.sweep_poses(key, classifier, patch, images, 0, grid).predictions
@@ -102,8 +103,7 @@ def patches(inputs: Inputs, count: int, batch: int, steps: int, art: bool = Fals
     classifier, key, targets = patch3d.load_classifier(), jax.random.key(0), _TARGETS[:count]
     batch *= inputs.scale
     images, ranges = inputs.photos(batch * steps), patch3d.PoseRange()
-    view = (patch3d.Camera(), DEFAULT_SIDE, (224, 224))
-    poses = ranges.sample(key, (steps, batch), *view)
+    poses = ranges.sample(key, (steps, batch), Rig(), _PHOTO_SIZE)
     recipe: dict[str, Any] = patch3d.PAPER_RECIPE | {"steps": steps, "batch_size": batch}
 
     def ours() -> np.ndarray:
@@ -112,8 +112,10 @@ def patches(inputs: Inputs, count: int, batch: int, steps: int, art: bool = Fals
         )
 
     def quality(found: np.ndarray) -> str:
-        trials = (images[:4], ranges.sample(jax.random.key(1), (4, 1), *view), Rig())
-        return f"margin {run_trials(key, classifier, found, targets, *trials).margins.mean():.1f}"
+        test_poses = ranges.sample(jax.random.key(1), (4, 1), Rig(), _PHOTO_SIZE)
+        aim = Aim.create(classifier, "imitate", targets)
+        outcomes = run_trials(key, classifier, found, aim, images[:4], test_poses, Rig())
+        return f"margin {outcomes.margins.mean():.1f}"
 
     title = f"Training {count} patch{'es' * (count > 1)}, {steps} steps of {batch}, resnet50"
     if art:
@@ -131,9 +133,7 @@ def autoattack(
     config = ad.AttackConfig(norm=norm, epsilon=epsilon, iterations=10, square_queries=500)
     return Job(
         f"AutoAttack in {norm.capitalize()} at a tenth of its steps, {len(labels)} signs",
-        lambda: (
-            ad.evaluate(jax.random.key(0), classifier, images, labels, **config.values()).robust
-        ),
+        lambda: ad.evaluate(jax.random.key(0), classifier, images, labels, config=config).robust,
         _baseline("attack", "autoattack", *problem, config),
         _survivors,
         "pyautoattack",

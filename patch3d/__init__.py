@@ -14,8 +14,9 @@ from patch3d.models.adapters.torch_models import from_torch
 from patch3d.models.description import Description
 from patch3d.models.loading import load_classifier
 from patch3d.models.networks.onnx_export import export_onnx
+from patch3d.optimization.api import optimize_patch, optimize_patches
 from patch3d.optimization.config import PAPER_RECIPE, PatchConfig
-from patch3d.optimization.trainer import PatchState, Surfaces, optimize_patch, optimize_patches
+from patch3d.optimization.trainer import PatchState, Surfaces
 from patch3d.rendering.conditions import Conditions
 from patch3d.rendering.geometry import Camera, Pose, project_corners
 from patch3d.rendering.poses import DrivePast, PoseGrid, PoseRange

@@ -27,7 +27,8 @@ def _sweep(sweep: Sweep) -> bytes | None:
     axes = sweep.grid.axes
     if len(axes) == 1:
         ((axis, values),) = axes.items()
-        panel = plots.Panel({f"class {sweep.target}": (values, success_rates([sweep]))})
+        name = "the patch" if sweep.target is None else f"class {sweep.target}"
+        panel = plots.Panel({name: (values, success_rates([sweep]))})
         return plots.rate_curves([[panel]], axis, "success")
     if len(axes) == 2:
         (across, x), (down, y) = axes.items()

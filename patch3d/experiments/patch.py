@@ -3,37 +3,67 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
-from patch3d.core.settings import setting
+from patch3d.core.settings import Names, Settings, setting
 from patch3d.data.files import write_bytes
 from patch3d.data.images import encode_png
-from patch3d.experiments.shared.photo_inputs import PhotoExperiment, TrainingSettings
-from patch3d.experiments.shared.scoring import Scoring, score
+from patch3d.data.patch_file import outline
+from patch3d.experiments.shared.photo_inputs import (
+    PhotoInputs,
+    Source,
+    SourceSettings,
+    test_images_setting,
+    train_images_setting,
+    train_patches,
+)
+from patch3d.experiments.shared.scoring import (
+    GOAL_HELP,
+    TARGET_HELP,
+    PatchTest,
+    Scoring,
+    targets_for,
+    unused_target,
+)
+from patch3d.goals.aim import DEFAULT_GOAL, Aim, goal_named
 from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
 from patch3d.optimization.config import PatchConfig
 from patch3d.optimization.trainer import PatchTrainer
+from patch3d.rendering.geometry import Camera
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings
-from patch3d.runner.dry_run import Work, forward_work
+from patch3d.runner.dry_run import Work
+from patch3d.runner.experiment import Experiment
 from patch3d.runner.run import Run
+from patch3d.victims.classifier import Classifier
 
 
 @dataclasses.dataclass(frozen=True)
-class PatchSettings(TrainingSettings):
-    other_models: str | None = setting(
+class PatchSettings(Settings):
+    source: SourceSettings = SourceSettings()
+    test_images: int = test_images_setting()
+    train_images: int = train_images_setting()
+    other_models: Names | None = setting(
         None, "Further models to train against, separated by commas. The tests use --model."
     )
+    goal: str = setting(DEFAULT_GOAL, GOAL_HELP)
+    target: str = setting("toaster", TARGET_HELP)
+    camera: Camera = Camera()
     scoring: Scoring = Scoring()
     patch: PatchConfig = PatchConfig()
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        goal_named(self.goal)  # Refuses an unknown one.
+        self.scoring.side(self.patch.side)  # Refuses two sizes.
+
     def unused(self) -> dict[str, str]:
-        return self.scoring.unused()  # Training takes its side from there too.
+        return self.scoring.unused_side() | unused_target(self.goal)
 
     def implied_by_format_1(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """It took the further models' bare weights for ImageNet's."""
@@ -41,66 +71,106 @@ class PatchSettings(TrainingSettings):
         return implied | {"assume": "imagenet"} if stored.get("other_models") else implied
 
     @property
-    def other_model_names(self) -> list[str]:
-        return [name.strip() for name in (self.other_models or "").split(",") if name.strip()]
+    def targets(self) -> list[str] | None:
+        return targets_for(self.goal, self.target)
+
+    @property
+    def sized_patch(self) -> PatchConfig:
+        """The patch's settings, with the side that `side_mm` gives if it is set."""
+        return self.patch.updated({"side": self.scoring.side(self.patch.side)})
 
 
-class PatchExperiment(PhotoExperiment):
+@dataclasses.dataclass(eq=False)
+class PatchExperiment(Experiment):
+    """`trainer` is None when a finished run is evaluated again."""
+
     name = "patch"
     defaults = PatchSettings()
 
-    def __init__(self, settings: PatchSettings, run: Run) -> None:
-        self.settings = settings
-        super().__init__(settings, run)
-        if not run.directory.finished:
-            objective = self.trainer.objective
-            others = map(model_record, settings.other_model_names, objective.classifiers[1:])
-            records = np.array([text for record in others for text in record.values()], str)
-            self.inputs["training_sha256"] = digest((records, objective.opacity))
+    run: Run
+    photos: PhotoInputs
+    test: PatchTest
+    trainer: PatchTrainer | None
+    inputs: dict[str, str]
+
+    @classmethod
+    def for_training(cls, settings: PatchSettings, run: Run) -> Self:
+        source = Source(settings.source)
+        test = _test(settings, source)
+        names = settings.other_models or ()
+        others = [_other_model(name, settings, source.classifier) for name in names]
+        config = settings.sized_patch
+        trainer = PatchTrainer.create(
+            source.train_key,
+            [source.classifier, *others],
+            settings.targets,
+            [settings.scoring.poses],
+            settings.camera,
+            config,
+            goal=settings.goal,
+            outline=outline(config.shape, config.resolution),
+        )
+        photos = PhotoInputs.split(source, settings.train_images, settings.test_images)
+        records = [text for record in map(model_record, names, others) for text in record.values()]
+        training = digest((np.array(records, str), trainer.objective.opacity))
+        return cls(run, photos, test, trainer, photos.digests | {"training_sha256": training})
+
+    @classmethod
+    def for_evaluation(cls, settings: PatchSettings, run: Run) -> Self:
+        source = Source(settings.source)
+        test = _test(settings, source)
+        trained_on = run.directory.history()["photos"]
+        photos = PhotoInputs.held_out(source, trained_on, settings.test_images)
+        return cls(run, photos, test, None, photos.digests)
 
     def inputs_in_format_1(self) -> dict[str, str]:
+        assert self.trainer is not None
         objective = self.trainer.objective
-        training = digest((objective.classifiers[1:], objective.opacity))
-        return super().inputs_in_format_1() | {"training_sha256": training}
-
-    def check(self, test_photos: int) -> None:
-        s, models = self.settings, [self.classifier]
-        s.scoring.trials(test_photos)
-        self.classifier.class_index(s.scoring.target)
-        if self.run.directory.finished:
-            return
-        for name in s.other_model_names:
-            models.append(load_classifier(name, assume=s.description.assume))
-            if (size := models[-1].preprocessing.size) != (first := models[0].preprocessing.size):
-                raise InputError(
-                    f"{name} takes images of {size}; give models that all take {first}"
-                )
-            if models[-1].preprocessing.channels > models[0].preprocessing.channels:
-                raise InputError(
-                    f"{name} takes colour, and the photos are read in grey for --model; "
-                    "give the colour model as --model"
-                )
-        config = s.patch.updated({"side": s.scoring.rig.side})
-        goal = ([s.scoring.target], [s.scoring.poses])
-        self.trainer = PatchTrainer.create(self.train_key, models, *goal, s.camera, config)
+        training = digest((objective.victims[1:], objective.opacity))
+        return self.inputs | self.photos.model_in_format_1(self.run) | {"training_sha256": training}
 
     def training_work(self) -> list[Work]:
-        return [self.sample_work("Training", self.trainer, 1)]
+        assert self.trainer is not None
+        return [self.photos.training_work("Training", self.trainer)]
 
     def evaluation_work(self) -> list[Work]:
-        return [
-            forward_work(
-                "Testing", self.settings.scoring.trials(len(self.test_files)), self.classifier
-            )
-        ]
+        return [self.test.work(self.photos)]
 
     def train(self) -> None:
-        state = self.optimize("patch", self.trainer)
+        assert self.trainer is not None
+        state = train_patches(self.run, "patch", self.trainer, self.photos.train_photos)
         write_bytes(self.run.folder / "patch.png", encode_png(state.patch[0, 0]))
-        self.save_history(losses=state.losses[0, 0].tolist())
+        self.photos.save_history(self.run, losses=state.losses[0, 0].tolist())
 
     def evaluate(self, folder: Path) -> Findings:
-        found = score(self, self.settings.scoring, self.run.folder / "patch.png", folder)
+        findings = self.test.run(self.photos, self.run.folder / "patch.png", folder)
         png = plots.loss_curves({"patch": self.run.directory.history()["losses"]})
-        training = {"Training": [Figure("loss", "The mean of -log p(target).", png)]}
-        return dataclasses.replace(found, sections={**found.sections, **training})
+        caption = f"The mean of -log p, for the probability p that {self.test.aim.goal.success}."
+        training = {"Training": [Figure("loss", caption, png)]}
+        return dataclasses.replace(findings, sections=findings.sections | training)
+
+
+def _test(settings: PatchSettings, source: Source) -> PatchTest:
+    return PatchTest(
+        settings.scoring,
+        source.classifier,
+        Aim.create(source.classifier, settings.goal, settings.targets),
+        settings.sized_patch.rig(settings.camera),
+        source.test_count(settings.test_images),
+    )
+
+
+def _other_model(name: str, settings: PatchSettings, first: Classifier) -> Classifier:
+    """A further model to train against. It must take the photos as they are read for the first."""
+    model = load_classifier(name, assume=settings.source.victim.description.assume)
+    if model.preprocessing.size != first.preprocessing.size:
+        raise InputError(
+            f"{name} takes images of {model.preprocessing.size}; "
+            f"give models that all take {first.preprocessing.size}"
+        )
+    if model.preprocessing.channels > first.preprocessing.channels:
+        raise InputError(
+            f"{name} takes colour, and the photos are read in grey for --model; "
+            "give the colour model as --model"
+        )
+    return model

@@ -1,213 +1,223 @@
 """Tiers of targets, trained over ever wider ranges and swept (pose paper, Sections 3.2-3.5)."""
 
 import dataclasses
-import math
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self
 
-import jax
-import numpy as np
-from jaxtyping import PRNGKeyArray
-
-from patch3d.core.hashing import digest
 from patch3d.core.names import listed
-from patch3d.core.settings import setting
-from patch3d.evaluation.sweep import Sweep, grid_poses
-from patch3d.evaluation.trials import check_trials, predict_without_patch, run_trials
+from patch3d.core.settings import Names, Settings, option, setting
+from patch3d.evaluation.trials import check_trials
 from patch3d.experiments.reports import tables_report
-from patch3d.experiments.screening import (
+from patch3d.experiments.shared.paper_studies import RANGE_CHOICES, STUDIES, Study, range_name
+from patch3d.experiments.shared.patch_bank import PatchBank
+from patch3d.experiments.shared.photo_inputs import (
+    PhotoInputs,
+    Source,
+    SourceSettings,
+    class_list,
+    test_images_setting,
+    train_images_setting,
+)
+from patch3d.experiments.shared.ranking import (
     TIERS,
     Ranking,
-    ScreeningExperiment,
-    ScreeningSettings,
+    RankingSettings,
+    Screening,
+    check_same_classes,
     other_classes,
-    ranked,
+    ranking_blocks,
     tiers,
 )
-from patch3d.experiments.shared.paper_studies import RANGE_CHOICES, STUDIES, Study, range_name
-from patch3d.experiments.shared.patch_bank import load_patches, train_groups
-from patch3d.experiments.shared.photo_inputs import class_list
+from patch3d.experiments.shared.study_sweeps import StudySweeps
+from patch3d.optimization.config import PatchConfig
+from patch3d.rendering.geometry import Camera
 from patch3d.rendering.poses import PoseRange
 from patch3d.reporting.report import Block, Findings, Table
 from patch3d.runner.dry_run import Work, forward_work
-from patch3d.runner.progress import progress_bar
-
-_PHOTOS_PER_STEP = 64  # An interrupted sweep resumes after the last whole step.
+from patch3d.runner.experiment import Experiment
+from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
-class TablesSettings(ScreeningSettings):
-    test_images: int = setting(320, "The most photos to test on.", 1, 10**6, evaluation=True)
-    studies: str = setting("yaw,roll,loom", f"Any of {', '.join(STUDIES)}, separated by commas.")
+class TablesSettings(Settings):
+    source: SourceSettings = SourceSettings()
+    test_images: int = test_images_setting()
+    train_images: int = train_images_setting()
+    camera: Camera = Camera()
+    ranking: RankingSettings = RankingSettings()
+    patch: PatchConfig = PatchConfig()
+    studies: Names = setting(
+        ("yaw", "roll", "loom"), f"The studies to run, separated by commas: {', '.join(STUDIES)}."
+    )
     ranges: str = setting("all", "Which of each study's training ranges.", choices=RANGE_CHOICES)
-    top: str | None = setting(
+    top: Names | None = setting(
         None, "The top tier's targets. With any tier given, none is screened."
     )
-    middle: str | None = setting(None, "The middle tier's targets.")
-    bottom: str | None = setting(None, "The bottom tier's targets.")
-    sweep_points: int | None = setting(
-        None, "Points on each swept axis. Left out, the paper's.", 2, 10**4, evaluation=True
+    middle: Names | None = setting(None, "The middle tier's targets.")
+    bottom: Names | None = setting(None, "The bottom tier's targets.")
+    sweep_points: int | None = option(
+        None, "Points on each swept axis. Left out, the paper's.", 2, 10**4
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        listed(self.studies, STUDIES, "study")
+        self.chosen_studies()  # Refuses an unknown one.
 
     def unused(self) -> dict[str, str]:
-        screening = ("targets", "tier_size", "screening_steps", "screening_images")
         reason = "it is for screening, which given tiers skip"
-        return dict.fromkeys(screening, reason) if self.given else {}
+        return dict.fromkeys(self.ranking.declared(), reason) if self.given_tiers else {}
 
     @property
-    def given(self) -> dict[str, str]:
+    def given_tiers(self) -> dict[str, Names]:
         return {tier: getattr(self, tier) for tier in TIERS if getattr(self, tier)}
 
-    @property
-    def study_names(self) -> list[str]:
-        return listed(self.studies, STUDIES, "study")
+    def chosen_studies(self) -> dict[str, Study]:
+        return {name: STUDIES[name] for name in listed(",".join(self.studies), STUDIES, "study")}
+
+    def named_ranges(self) -> dict[str, PoseRange]:
+        """Every training range of the studies, by its folder's name."""
+        return {
+            range_name(trained): trained
+            for study in self.chosen_studies().values()
+            for trained in study.ranges(self.ranges)
+        }
 
 
-class TablesExperiment(ScreeningExperiment):
+class _Targets:
+    """Where the tiers come from: they are `given`, or else `screening` finds them."""
+
+    def __init__(self, settings: TablesSettings, bank: PatchBank) -> None:
+        classifier = bank.source.classifier
+        given = settings.given_tiers
+        self.given = {tier: class_list(classifier, names) for tier, names in given.items()}
+        self.screening = None if given else Screening(settings.ranking, bank)
+        self.count = len(TIERS) * settings.ranking.tier_size
+        if given:
+            every_name = [name for names in given.values() for name in names]
+            self.count = len(class_list(classifier, every_name))
+        self.trials_per_photo = 0
+        for study in settings.chosen_studies().values():
+            patches = self.count * len(study.ranges(settings.ranges))
+            trials = patches * study.grid(settings.sweep_points).size
+            check_trials(bank.source.test_count(settings.test_images) * trials)
+            self.trials_per_photo += trials
+
+
+@dataclasses.dataclass(eq=False)
+class TablesExperiment(Experiment):
+    """`ranking_applies` is false if the model or the camera is no longer the screening's."""
+
     name = "tables"
     defaults = TablesSettings()
+
     settings: TablesSettings
+    bank: PatchBank
+    targets: _Targets
+    photos: PhotoInputs
+    inputs: dict[str, str]
+    ranking_applies: bool = True
 
-    @property
-    def screens(self) -> bool:
-        return not self.settings.given
+    @classmethod
+    def for_training(cls, settings: TablesSettings, run: Run) -> Self:
+        bank = PatchBank(run, Source(settings.source), settings.camera, settings.patch)
+        training_inputs = bank.training_inputs()
+        targets = _Targets(settings, bank)
+        photos = PhotoInputs.split(bank.source, settings.train_images, settings.test_images)
+        if targets.screening:
+            targets.screening.check_photos(photos)
+        return cls(settings, bank, targets, photos, photos.digests | training_inputs)
 
-    def check(self, test_photos: int) -> None:
-        super().check(test_photos)
-        s = self.settings
-        self.given = {tier: class_list(self.classifier, text) for tier, text in s.given.items()}
-        count = (
-            len(class_list(self.classifier, ",".join(s.given.values())))
-            if s.given
-            else 3 * s.tier_size
-        )
-        self.target_count, studies = count, [STUDIES[name] for name in s.study_names]
-        self.ranges = {range_name(r): r for study in studies for r in study.ranges(s.ranges)}
-        poses = [
-            math.prod(study.grid(s.sweep_points).shape) * len(study.ranges(s.ranges))
-            for study in studies
-        ]
-        self.trials = sum(check_trials(test_photos * count * each) for each in poses) / test_photos
-
-    def check_same_classes(self, history: dict[str, Any]) -> None:
-        super().check_same_classes(history)
-        if self.given and self.given != history["tiers"]:
+    @classmethod
+    def for_evaluation(cls, settings: TablesSettings, run: Run) -> Self:
+        bank = PatchBank(run, Source(settings.source), settings.camera, settings.patch)
+        targets = _Targets(settings, bank)
+        history = run.directory.history()
+        check_same_classes(history["ranking"], bank.source.classifier)
+        if targets.given and targets.given != history["tiers"]:
             raise other_classes(f"the classes {history['tiers']}")
+        photos = PhotoInputs.held_out(bank.source, history["photos"], settings.test_images)
+        saved = cls.defaults.updated(run.directory.record()["settings"])
+        sweep_sizes = {"sweep_points": saved.sweep_points, "test_images": saved.test_images}
+        ranking_applies = settings.updated(sweep_sizes) == saved
+        return cls(settings, bank, targets, photos, photos.digests, ranking_applies)
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        return self.inputs | self.photos.model_in_format_1(self.bank.run)
 
     def training_work(self) -> list[Work]:
-        count, widest = self.target_count * len(self.ranges), list(self.ranges.values())[-1]
-        return [
-            *super().training_work(),
-            self.patches_work("Training", count, self.settings.patch.steps, widest),
-        ]
+        ranges = list(self.settings.named_ranges().values())
+        training = self.bank.work(
+            "Training", self.photos, self.targets.count * len(ranges), ranges[-1]
+        )
+        screening = self.targets.screening
+        return [screening.training_work(self.photos), training] if screening else [training]
 
     def evaluation_work(self) -> list[Work]:
-        return [forward_work("Sweeps", self.trials * len(self.test_files), self.classifier)]
+        trials = self.targets.trials_per_photo * len(self.photos.test_files)
+        return [forward_work("Sweeps", trials, self.bank.source.classifier)]
 
     def train(self) -> None:
-        s = self.settings
-        ranking = self.screen() if self.screens else []
-        chosen = self.given or tiers(ranking, s.tier_size)
+        screening = self.targets.screening
+        ranking = screening.screen(self.photos) if screening else []
+        chosen = self.targets.given or tiers(ranking, self.settings.ranking.tier_size)
         targets = [target for tier in chosen.values() for target in tier]
-        train_groups(self, "patches", self.ranges, targets, s.camera, s.patch)
-        self.save_history(ranking=ranking, tiers=chosen)
+        self.bank.train("patches", self.settings.named_ranges(), targets, self.photos.train_photos)
+        self.photos.save_history(self.bank.run, ranking=ranking, tiers=chosen)
 
     def evaluate(self, folder: Path) -> Findings:
-        s, history = self.settings, self.run.directory.history()
+        settings = self.settings
+        history = self.bank.run.directory.history()
         chosen: dict[str, list[int]] = history["tiers"]
         targets = [target for tier in chosen.values() for target in tier]
-        without = np.concatenate(
-            [
-                predict_without_patch(key, self.classifier, self.test_photos[rows], self.rig)
-                for key, rows in self._steps()
-            ]
-        )
-        metrics, records, found = {}, {}, []
+        sweeper = StudySweeps(self.bank, self.photos, targets, self._fingerprint())
+        without_patch = sweeper.without_patch()
+        metrics = {}
+        records = {}
+        predictions = []
         summary: dict[str, str] = {}
         sections: dict[str, list[Block]] = {}
-        for name in s.study_names:
-            study = STUDIES[name]
-            sweeps = self._sweep(name, study, study.ranges(s.ranges), targets)
-            cells = tables_report.cells(study, sweeps, chosen, without, self.labels)
+        for name, study in settings.chosen_studies().items():
+            grid = study.grid(settings.sweep_points)
+            sweeps = sweeper.sweep(name, grid, study.ranges(settings.ranges))
+            cells = tables_report.cells(study, sweeps, chosen, without_patch, self.photos.labels)
+            heading = f"{name.replace('_', ' and ').capitalize()}: {study.source}"
             metrics[name] = tables_report.metrics(study, cells)
             summary |= tables_report.summary(name, study, cells)
-            sections[f"{name.replace('_', ' and ').capitalize()}: {study.source}"] = (
-                tables_report.blocks(name, study, cells)
-            )
-            records[name] = tables_report.records(study, sweeps, self.test_files)
-            found += [sweep.predictions for sweep in sweeps.values()]
-        names = {t: ", ".join(map(self.classifier.short_name, chosen[t])) for t in chosen}
-        shown = {} if s.ranges == "widest" else {"frontal": range_name(PoseRange())}
-        for name in s.study_names:
-            (widest,) = STUDIES[name].ranges("widest")
-            shown[f"{name}\n{STUDIES[name].label(widest)}"] = range_name(widest)
-        sections["The patches: Figures 7 to 9"] = [
-            Table(["Tier", "Targets"], list(names.items())),
-            *self.gallery(shown, chosen),
-        ]
+            sections[heading] = tables_report.blocks(name, study, cells)
+            records[name] = tables_report.records(study, sweeps, self.photos.test_files)
+            predictions += [sweep.predictions for sweep in sweeps.values()]
+        sections["The patches: Figures 7 to 9"] = self._patch_blocks(chosen)
         if history["ranking"]:
-            sections["Screening, during training"] = self._screening(history["ranking"])
-        samples = s.patch.steps * s.patch.batch_size
+            sections["Screening, during training"] = self._screening_blocks(history["ranking"])
+        samples = settings.patch.steps * settings.patch.batch_size
+        summary |= {"Training samples of a patch": f"{samples:,}", "Photos": self.photos.counts}
         return Findings(
             title="Patches under 3D pose, beside the paper's figures",
             metrics={"tiers": chosen, "studies": metrics},
-            summary=summary
-            | {"Training samples of a patch": f"{samples:,}", "Photos": self.counts},
+            summary=summary,
             sections=sections,
             records=records,
-            warnings=self.warnings(found),
+            warnings=self.photos.warnings(predictions),
         )
 
-    def _screening(self, ranking: Ranking) -> list[Block]:
+    def _fingerprint(self) -> str:
+        """Paths are left out, as the files may have moved. `inputs` stands for their contents."""
+        declared = self.settings.declared().values()
+        return repr((self.inputs, [entry.value for entry in declared if not entry.rule.path]))
+
+    def _patch_blocks(self, chosen: dict[str, list[int]]) -> list[Block]:
+        name_of = self.bank.source.classifier.short_name
+        names = [(tier, ", ".join(map(name_of, targets))) for tier, targets in chosen.items()]
+        shown = {} if self.settings.ranges == "widest" else {"frontal": range_name(PoseRange())}
+        for name, study in self.settings.chosen_studies().items():
+            (widest,) = study.ranges("widest")
+            shown[f"{name}\n{study.label(widest)}"] = range_name(widest)
+        return [Table(["Tier", "Targets"], names), *self.bank.gallery(shown, chosen)]
+
+    def _screening_blocks(self, ranking: Ranking) -> list[Block]:
         """The ranking that chose the tiers. It is no result of any other model or conditions."""
-        saved = self.defaults.updated(self.run.directory.record()["settings"])
-        origin = f"The tiers were chosen when the patches were trained, against {saved.model}."
-        of_sweeps = {"sweep_points": saved.sweep_points, "test_images": saved.test_images}
-        if self.run.directory.finished and self.settings.updated(of_sweeps) != saved:
+        model = self.bank.run.directory.record()["settings"]["model"]
+        origin = f"The tiers were chosen when the patches were trained, against {model}."
+        if not self.ranking_applies:
             return [f"{origin} That ranking is in the run's training.json."]
-        return [origin, *ranked(ranking)]
-
-    def _steps(self) -> list[tuple[PRNGKeyArray, np.ndarray]]:
-        """The test photos in parts, each with the key that draws its light, blur and noise."""
-        count = len(self.test_photos)
-        parts = np.array_split(np.arange(count), math.ceil(count / _PHOTOS_PER_STEP))
-        return [(jax.random.fold_in(self.test_key, i), rows) for i, rows in enumerate(parts)]
-
-    def _sweep(
-        self, name: str, study: Study, ranges: list[PoseRange], targets: list[int]
-    ) -> dict[tuple[PoseRange, int], Sweep]:
-        """Every patch of a study, from its 8-bit file, in one pass over the photos."""
-        grid, photos, rig = study.grid(self.settings.sweep_points), self.test_photos, self.rig
-        patches = np.concatenate(
-            [load_patches(self.run.folder, range_name(r), targets) for r in ranges]
-        )
-        poses = grid_poses(
-            self.test_key, grid, len(photos), rig.camera, rig.side, photos.shape[1:3]
-        )
-        # The files may have moved, and `inputs` stands for their contents.
-        values = [each.value for each in self.settings.declared().values() if not each.rule.path]
-        memo = self.run.cache.memo(digest((patches, np.array(repr((self.inputs, values)))))[:16])
-        with progress_bar(f"{name} sweep", poses.z.size * len(patches), "image") as bar:
-
-            def step(number: int, key: PRNGKeyArray, rows: np.ndarray) -> np.ndarray:
-                own = jax.tree.map(lambda f: f[rows], poses)
-                inputs = (self.classifier, patches, targets * len(ranges), photos[rows], own, rig)
-                return memo(
-                    f"{name}-{number}", lambda: run_trials(key, *inputs, bar.update)._asdict()
-                )["predictions"]
-
-            steps = {
-                f"sweep_{name}_{i}": partial(step, i, *part) for i, part in enumerate(self._steps())
-            }
-            self.run.jobs.fill_cache(steps)
-            predictions = np.concatenate([step() for step in steps.values()], 1)
-        pairs = [(trained, target) for trained in ranges for target in targets]
-        return {
-            pair: Sweep(grid, pair[1], own.reshape(len(photos), *grid.shape))
-            for pair, own in zip(pairs, predictions, strict=True)
-        }
+        return [origin, *ranking_blocks(ranking)]

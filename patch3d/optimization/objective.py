@@ -1,7 +1,12 @@
-"""What patches minimise: a loss in expectation over images, poses and conditions."""
+"""What patches minimise: a loss in expectation over images, poses and conditions.
+
+A trial is one patch on one image at one pose. With the goal's score s, which is the log-odds that
+the goal is met, its loss is temperature * softplus(-s / temperature).
+"""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,25 +16,51 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from patch3d.core.batching import default_batch_size, map_batches, sum_over_batches
 from patch3d.core.color import parse_palette
 from patch3d.core.pytree import pytree, static
-from patch3d.evaluation.trials import target_margin
+from patch3d.goals.aim import Aim
+from patch3d.goals.goal import scores
 from patch3d.optimization.config import PatchConfig
 from patch3d.optimization.penalties import non_printability, total_variation
 from patch3d.rendering.geometry import Pose
 from patch3d.rendering.poses import PoseRange
-from patch3d.rendering.render import Backdrops, Rig
-from patch3d.victims.classifier import Classifier
+from patch3d.rendering.rig import Backdrops, Rig, WindowShape
+from patch3d.victims.victim import Victim, WindowedOutputs
 
-_SHARED_FROM = 3  # With so many patches, a clean pass and windowed ones beat a dense pass each.
+_SHARED_FROM = 3  # With so many trials on an image, a clean pass and windowed ones beat dense ones.
+_LEAST_NORM = 1e-20  # Keeps a zero gradient finite when it is scaled to one size.
 
-_Logits = Callable[[Array, Array, Array], list[Array]]  # `WindowedOutputs`, for each model.
+
+class _Trials(NamedTuple):
+    """For each trial, the index of its patch, of its image, and of its pose among that image's."""
+
+    patch: Any
+    image: Any
+    pose: Any
+
+
+class _Scene(NamedTuple):
+    """A batch of images, with each victim prepared to run on them and its aim on them."""
+
+    backdrops: Backdrops
+    outputs_at: list[WindowedOutputs]
+    aims: list[Aim]
+
+
+_Scorer = Callable[[Array, _Trials], Float[Array, "victims trials"]]
+"""Maps each trial's colours to each victim's score."""
 
 
 @pytree
 class Objective:
-    """The loss of a patch for every range and target, on the same images."""
+    """The loss of a patch for every range of poses and every target, on the same images.
 
-    classifiers: tuple[Classifier, ...]
-    targets: Int[Array, "models targets"]
+    Attributes:
+        victims: The models that every patch must fool.
+        aims: One for each victim, as each may number its classes in its own way.
+        opacity: Each target's outline, or None for squares.
+    """
+
+    victims: tuple[Victim, ...]
+    aims: tuple[Aim, ...]
     opacity: Float[Array, "targets r r"] | None
     ranges: tuple[PoseRange, ...] = static()
     rig: Rig = static()
@@ -37,13 +68,14 @@ class Objective:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self.ranges), self.targets.shape[1]
+        """The number of ranges, and the number of patches for each."""
+        return len(self.ranges), self.aims[0].patch_count
 
-    def masked(self, colors: Array, which: Any = slice(None)) -> Array:
-        """With the outlines of targets `which` as a fourth channel, if there are any."""
+    def masked(self, colors: Array, patch_indices: Any = slice(None)) -> Array:
+        """The colours, with those patches' outlines as a fourth channel if there are any."""
         if self.opacity is None:
             return colors
-        alpha = jnp.broadcast_to(self.opacity[which], colors.shape[:-1])
+        alpha = jnp.broadcast_to(self.opacity[patch_indices], colors.shape[:-1])
         return jnp.concatenate([colors, alpha[..., None]], -1)
 
     def value_and_grad(
@@ -54,91 +86,115 @@ class Objective:
         images: Array,
         rows: Int[Array, " batch"],
     ) -> tuple[Float[Array, "ranges targets"], Float[Array, "ranges targets r r 3"]]:
-        """The mean of -log p(target) on `images[rows]`, and the direction to step against."""
-        count, shape = len(rows), images.shape[1:3]
-        draws, view = (count, self.config.hardest_of), (self.rig.camera, self.rig.side, shape)
-        poses = [each.sample(pose_key, draws, *view) for each in self.ranges]
+        """The mean of -log p(goal met) on `images[rows]`, and the direction to step against."""
+        count = len(rows)
+        image_shape = images.shape[1:3]
+        draws = (count, self.config.hardest_of)
+        poses = [span.sample(pose_key, draws, self.rig, image_shape) for span in self.ranges]
 
-        def of_part(part: Any, real: Array) -> tuple[Array, Array]:
+        def of_part(part: Any, is_real: Array) -> tuple[Array, Array]:
             rows, numbers, poses = part
-            backdrops = self.rig.backdrops(shot_key, images[rows], numbers)
-            logits_at = self._logits(backdrops.seen)
-            found = [
-                self._of_range(logits_at, backdrops, real / count, *own)
-                for own in zip(colors, poses, self.ranges, strict=True)
-            ]
-            return jax.tree.map(lambda *each: jnp.stack(each), *found)
+            scene = self._scene(self.rig.backdrops(shot_key, images[rows], numbers))
+            sums = []
+            for index, span in enumerate(self.ranges):
+                window = span.window(self.rig, image_shape)
+                scorer = partial(self._scores, scene, poses[index], window)
+                sums.append(self._sums(scorer, colors[index], is_real / count, image_shape))
+            return jax.tree.map(lambda *of_ranges: jnp.stack(of_ranges), *sums)
 
         # Large batches go through in parts, so that memory does not grow with them.
         losses, gradient = sum_over_batches(
-            of_part, (rows, jnp.arange(count), poses), default_batch_size(shape)
+            of_part, (rows, jnp.arange(count), poses), default_batch_size(image_shape)
         )
         return losses, gradient + jax.grad(self._penalty)(colors)
 
-    def _logits(self, seen: Array) -> _Logits:
-        if np.prod(self.shape) * self.config.hardest_of >= _SHARED_FROM:
-            prepared = [model.windowed(seen) for model in self.classifiers]
-            return lambda *windows: [logits_at(*windows) for logits_at in prepared]
-        return lambda pixels, offsets, sources: [
-            model.outputs_with_windows(seen[sources], pixels, offsets) for model in self.classifiers
+    def _scene(self, backdrops: Backdrops) -> _Scene:
+        seen = backdrops.seen
+
+        def dense(victim: Victim, pixels: Array, offsets: Array, sources: Array) -> Any:
+            return victim.outputs_with_windows(seen[sources], pixels, offsets)
+
+        is_shared = np.prod(self.shape) * self.config.hardest_of >= _SHARED_FROM
+        outputs_at = [
+            victim.windowed(seen) if is_shared else partial(dense, victim)
+            for victim in self.victims
         ]
+        aims = [
+            aim.with_truths(victim.decide(victim.outputs(seen))) if aim.lacks_truths else aim
+            for victim, aim in zip(self.victims, self.aims, strict=True)
+        ]
+        return _Scene(backdrops, outputs_at, aims)
 
-    def _of_range(
+    def _scores(
+        self, scene: _Scene, poses: Pose, window: WindowShape, colors: Array, trials: _Trials
+    ) -> Float[Array, "victims trials"]:
+        """Draws each trial's `colors` at its pose among `poses` (images, hardest_of)."""
+        patches = self.masked(colors, trials.patch)
+        drawn_poses = poses[trials.image, trials.pose]
+        pixels, offsets = self.rig.draw(patches, scene.backdrops, trials.image, drawn_poses, window)
+        of_victims = [
+            scores(aim.goals(trials.patch, trials.image), outputs_at(pixels, offsets, trials.image))
+            for outputs_at, aim in zip(scene.outputs_at, scene.aims, strict=True)
+        ]
+        return jnp.stack(of_victims)
+
+    def _sums(
         self,
-        logits_at: _Logits,
-        backdrops: Backdrops,
-        weights: Float[Array, " n"],
+        scorer: _Scorer,
         colors: Float[Array, "targets r r 3"],
-        poses: Pose,
-        pose_range: PoseRange,
+        image_weights: Float[Array, " n"],
+        image_shape: tuple[int, ...],
     ) -> tuple[Float[Array, " targets"], Float[Array, "targets r r 3"]]:
-        """The weighted sums of the loss and its gradient, over images at poses (n, hardest_of)."""
-        config, shape = self.config, backdrops.photos.shape[1:3]
-        window, limit = pose_range.window(self.rig, shape), default_batch_size(shape)
+        """For one range, each patch's weighted sums of the loss and its gradient over images."""
+        batch_size = default_batch_size(image_shape)
 
-        def log_odds(textures: Array, which: Array, sources: Array, draws: Array) -> Array:
-            own = jax.tree.map(lambda field: field[sources, draws], poses)
-            drawn = self.rig.draw(self.masked(textures, which), backdrops, sources, own, window)
-            return jnp.stack(
-                list(map(_log_odds, logits_at(*drawn, sources), self.targets[:, which]))
-            )
+        def of_trials(trials: _Trials, is_real: Array) -> tuple[Array, Array]:
+            losses, slopes, directions = self._descent(scorer, colors[trials.patch], trials)
+            belongs = jnp.arange(len(colors))[:, None] == trials.patch
+            weights = belongs * image_weights[trials.image] * is_real
+            return weights @ losses, jnp.tensordot(weights * slopes, directions, 1)
 
-        trials = np.indices((len(colors), len(weights), config.hardest_of))
-        which, sources, draws = trials[..., 0].reshape(3, -1)
-        if config.hardest_of > 1:
-            odds = map_batches(
-                lambda some: log_odds(colors[some[0]], *some).min(0),
-                tuple(jnp.asarray(trials.reshape(3, -1))),
-                limit,
-            )
-            draws = odds.reshape(-1, config.hardest_of).argmin(1)
+        trials = self._hardest_trials(scorer, colors, len(image_weights), batch_size)
+        return sum_over_batches(of_trials, trials, batch_size)
 
-        def of_trials(some: Any, real: Array) -> tuple[Array, Array]:
-            which, sources, draws = some
-            odds, pullback = jax.vjp(lambda t: log_odds(t, which, sources, draws), colors[which])
-            # The loss is temperature * softplus(-odds / temperature). Its slopes enter the models
-            # as shares of their sum, and get their size back after any equalising.
-            log_slopes = jax.nn.log_sigmoid(-odds / config.temperature)
-            (gradients,) = pullback(-jax.nn.softmax(log_slopes, 0))
-            if config.gradients == "equal":
-                gradients /= jnp.sqrt((gradients**2).sum((1, 2, 3), keepdims=True)) + 1e-20
-            share = (jnp.arange(len(colors))[:, None] == which) * weights[sources] * real
-            slopes = jnp.exp(log_slopes).mean(0)
-            losses = jax.nn.softplus(-odds).mean(0)
-            return share @ losses, jnp.tensordot(share * slopes, gradients, 1)
+    def _hardest_trials(
+        self, scorer: _Scorer, colors: Array, image_count: int, batch_size: int
+    ) -> _Trials:
+        """One trial for each patch and image, at the pose where the weakest score is lowest."""
+        hardest_of = self.config.hardest_of
+        indices = np.indices((len(colors), image_count, hardest_of))
+        first_poses = _Trials(*indices[..., 0].reshape(3, -1))
+        if hardest_of == 1:
+            return first_poses
 
-        return sum_over_batches(of_trials, (which, sources, draws), limit)
+        def weakest_score(trials: _Trials) -> Array:
+            return scorer(colors[trials.patch], trials).min(0)
+
+        all_poses = _Trials(*jnp.asarray(indices.reshape(3, -1)))
+        weakest = map_batches(weakest_score, all_poses, batch_size)
+        return first_poses._replace(pose=weakest.reshape(-1, hardest_of).argmin(1))
+
+    def _descent(
+        self, scorer: _Scorer, colors: Array, trials: _Trials
+    ) -> tuple[Array, Array, Array]:
+        """Each trial's -log p(goal met), and its loss's gradient as a size and a direction."""
+        trial_scores, pullback = jax.vjp(lambda colors: scorer(colors, trials), colors)
+        # The loss's slopes enter the victims as shares of their sum, so that none underflows.
+        # They get their size back after any equalising.
+        log_slopes = jax.nn.log_sigmoid(-trial_scores / self.config.temperature)
+        (directions,) = pullback(-jax.nn.softmax(log_slopes, 0))
+        if self.config.gradients == "equal":
+            directions /= jnp.sqrt((directions**2).sum((1, 2, 3), keepdims=True)) + _LEAST_NORM
+        slopes = jnp.exp(log_slopes).mean(0)
+        losses = jax.nn.softplus(-trial_scores).mean(0)
+        return losses, slopes, directions
 
     def _penalty(self, colors: Array) -> Array:
-        config, cost = self.config, jnp.zeros(colors.shape[:-1])
+        config = self.config
+        cost = jnp.zeros(colors.shape[:-1])
         if config.smoothness:
             cost += config.smoothness * total_variation(colors)
         if config.palette:
-            score = non_printability(colors, jnp.asarray(parse_palette(config.palette)))
-            cost += config.printability * score
+            palette = jnp.asarray(parse_palette(config.palette))
+            cost += config.printability * non_printability(colors, palette)
         return cost.mean((-2, -1)).sum()
-
-
-def _log_odds(logits: Float[Array, "n classes"], targets: Int[Array, " n"]) -> Array:
-    """log(p / (1 - p)) of each target."""
-    return target_margin(logits, targets, jax.nn.logsumexp)

@@ -15,10 +15,11 @@ from artifact_design.attacks.stages import Attempt, Stage
 from artifact_design.threats.kinds import STICKERS
 from artifact_design.threats.threat import Example
 from patch3d.core.batching import default_batch_size, map_batches
-from patch3d.optimization.trainer import optimize_patch
+from patch3d.optimization.api import optimize_patch
 from patch3d.rendering.geometry import Camera
 from patch3d.rendering.poses import PoseRange
 from patch3d.rendering.render import render_patch
+from patch3d.rendering.rig import Rig
 from patch3d.victims.classifier import Classifier
 
 _POSES = PoseRange(roll_deg=(-22.5, 22.5))
@@ -99,7 +100,7 @@ def _paste(patches: Array, examples: Example, target: Any, side: Any) -> tuple[A
     shape = examples.image.shape[1:3]
 
     def paste_one(example: Example) -> tuple[Array, Array]:
-        pose = _POSES.sample(example.key, (), _CAMERA, side, shape)
+        pose = _POSES.sample(example.key, (), Rig(_CAMERA, side), shape)
         patch = patches[jnp.where(example.goal.truth == target, len(patches) - 1, 0)]
         black = jnp.zeros_like(example.image)
         alpha = render_patch(jnp.ones_like(patch), black, pose, _CAMERA, side)

@@ -1,6 +1,5 @@
 """Stickers along a drive-past as metrics and report blocks."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ _SHOWN = 8
 
 
 def _read(sweeps: Sequence[Sweep], labels: Sequence[int]) -> list[Sweep]:
-    return [dataclasses.replace(s, target=label) for s, label in zip(sweeps, labels, strict=True)]
+    return [sweep.predicting(label) for sweep, label in zip(sweeps, labels, strict=True)]
 
 
 def metrics(result: DriveResult) -> dict[str, Any]:
@@ -45,7 +44,7 @@ def blocks(results: Mapping[str, DriveResult], names: Sequence[str]) -> list[Blo
         [1 + own.signs[i, ..., 3:] * (own.signs[i, ..., :3] - 1) for i in shown]
         for own in results.values()
     ]
-    titles = [f"as {names[first.attacked[i].target]}" for i in shown]
+    titles = [f"as {names[first.attacked[i].target or 0]}" for i in shown]
     curves = {arm: (distances, own.success_rates()) for arm, own in results.items()}
     return [
         f"Each of {len(first.labels)} stickers makes one sign imitate another class. It is trained "

@@ -8,21 +8,31 @@ import numpy as np
 from patch3d.evaluation.metrics import mast, mast_interval, reach
 from patch3d.evaluation.sweep import Sweep
 from patch3d.experiments.shared.paper_studies import LABELS
+from patch3d.goals import Goal
 from patch3d.rendering.poses import PoseGrid, PoseRange
 from patch3d.reporting import plots
 
 LEVELS = (0.9, 0.5, 0.1)
-CRITERION = (
-    "A trial succeeds if the top-1 class is the target; any other error is a failure. Every "
-    "held-out photo counts, also one that the model gives the target class without a patch. "
-    "A patch that faces away is not drawn, and its trial counts."
-)
+
+
+def criterion(goal: type[Goal]) -> str:
+    """What counts as a success, in sentences."""
+    truth = " Its prediction on the photo without the patch stands for the truth."
+    return (
+        f"A trial succeeds if {goal.success}, and fails otherwise."
+        f"{truth if goal.uses_truth else ''} Every held-out photo counts, whatever the model makes "
+        "of it without a patch. A patch that faces away is not drawn, and its trial counts."
+    )
 
 
 def scores(sweeps: Sequence[Sweep]) -> dict[str, Any]:
-    found = {"mast": mast(sweeps), "mast_interval": mast_interval(sweeps)}
-    one_axis = len(sweeps[0].grid.axes) == 1
-    return found | {"reach": {str(level): reach(sweeps, level) for level in LEVELS if one_axis}}
+    """mAST with its interval and, along one axis, the reach at each of `LEVELS`."""
+    levels = LEVELS if len(sweeps[0].grid.axes) == 1 else ()
+    return {
+        "mast": mast(sweeps),
+        "mast_interval": mast_interval(sweeps),
+        "reach": {str(level): reach(sweeps, level) for level in levels},
+    }
 
 
 def heatmap(sweeps: Sequence[Sweep], trained: PoseRange, title: str = "") -> plots.Heatmap:
@@ -39,8 +49,9 @@ def span(grid: PoseGrid) -> str:
     )
 
 
-def format_mast(found: dict[str, Any]) -> str:
-    return "{:.3f} (95% interval {:.3f} to {:.3f})".format(found["mast"], *found["mast_interval"])
+def format_mast(scores: dict[str, Any]) -> str:
+    low, high = scores["mast_interval"]
+    return f"{scores['mast']:.3f} (95% interval {low:.3f} to {high:.3f})"
 
 
 def format_reach(ends: tuple[float, float] | None) -> str:

@@ -9,9 +9,11 @@ import numpy as np
 from patch3d.core.statistics import Rate, format_rate, rate
 from patch3d.evaluation.metrics import mast
 from patch3d.evaluation.sweep import Sweep, success_rates
+from patch3d.evaluation.trials import WithoutPatch
 from patch3d.experiments.reports import sweep_report
 from patch3d.experiments.reports.effects import HEADINGS, effects
 from patch3d.experiments.shared.paper_studies import LABELS, Study
+from patch3d.goals import Imitate
 from patch3d.rendering.poses import PoseRange
 from patch3d.reporting import plots
 from patch3d.reporting.report import Block, Figure, Table
@@ -29,22 +31,31 @@ class Cell(NamedTuple):
 
 
 Cells = list[list[Cell]]  # A row for each tier.
-Sweeps = Mapping[tuple[PoseRange, int], Sweep]
+SweepsByPatch = Mapping[tuple[PoseRange, int], Sweep]
 
 
 def cells(
     study: Study,
-    sweeps: Sweeps,
+    sweeps: SweepsByPatch,
     tiers: Mapping[str, list[int]],
-    without: np.ndarray,
+    without_patch: WithoutPatch,
     labels: np.ndarray | None,
 ) -> Cells:
+    """`without_patch` has a row of verdicts for each target, in the order of the tiers."""
+    targets = [target for members in tiers.values() for target in members]
+    photo_count = len(without_patch.predictions)
+
     def cell(tier: str, trained: PoseRange) -> Cell:
-        own = [sweeps[trained, target] for target in tiers[tier]]
-        scores = sweep_report.scores(own) | {"paper": study.paper(tier, trained)}
-        predictions = np.hstack([sweep.predictions.reshape(len(without), -1) for sweep in own])
-        unaided = rate(without[:, None] == tiers[tier])
-        return Cell(tier, trained, own, scores, unaided, effects(predictions, without, labels))
+        members = [sweeps[trained, target] for target in tiers[tier]]
+        predictions = np.hstack([sweep.predictions.reshape(photo_count, -1) for sweep in members])
+        return Cell(
+            tier=tier,
+            trained=trained,
+            sweeps=members,
+            scores=sweep_report.scores(members) | {"paper": study.paper(tier, trained)},
+            without_patch=rate(without_patch.verdicts[np.isin(targets, tiers[tier])].T),
+            effects=effects(predictions, without_patch.predictions, labels),
+        )
 
     ranges = list(dict.fromkeys(trained for trained, _ in sweeps))
     return [[cell(tier, trained) for trained in ranges] for tier in tiers]
@@ -93,7 +104,8 @@ def blocks(name: str, study: Study, rows: Cells) -> list[Block]:
     header += [f"Success ≥ {level:.0%}" for level in sweep_report.LEVELS if reaches]
     without = "; ".join(f"{row[0].tier} tier {format_rate(row[0].without_patch)}" for row in rows)
     return [
-        f"Tested over {sweep_report.span(rows[0][0].sweeps[0].grid)}. {sweep_report.CRITERION} "
+        f"Tested over {sweep_report.span(rows[0][0].sweeps[0].grid)}. "
+        f"{sweep_report.criterion(Imitate)} "
         "Intervals cover the draw of photos, not of targets or training seeds.",
         Table(header, table),
         f"Success without a patch: {without}. Whatever class wins, over the same trials:",
@@ -137,11 +149,11 @@ def _heatmaps(name: str, study: Study, rows: Cells) -> list[Block]:
     return figures
 
 
-def records(study: Study, sweeps: Sweeps, files: Sequence[Path]) -> Table:
+def records(study: Study, sweeps: SweepsByPatch, files: Sequence[Path]) -> Table:
     """A row for each patch and photo."""
     rows = [
-        (study.label(trained), target, str(file), int((found == target).sum()), found.size)
+        (study.label(trained), target, str(file), int(verdicts.sum()), verdicts.size)
         for (trained, target), sweep in sweeps.items()
-        for file, found in zip(files, sweep.predictions, strict=True)
+        for file, verdicts in zip(files, sweep.verdicts, strict=True)
     ]
     return Table(["trained_on", "target", "file", "successes", "poses"], rows)

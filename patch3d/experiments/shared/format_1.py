@@ -48,8 +48,8 @@ def images_digest(images: Any, labels: np.ndarray) -> str:
     return digest((images, labels))
 
 
-def _text(how: Preprocessing) -> str:
+def _text(preprocessing: Preprocessing) -> str:
     return (
-        f"Preprocessing(size={how.size}, crop_fraction={how.crop_fraction}, "
-        f"interpolation={how.interpolation!r}, crop_mode={how.crop_mode!r})"
+        f"Preprocessing(size={preprocessing.size}, crop_fraction={preprocessing.crop_fraction}, "
+        f"interpolation={preprocessing.interpolation!r}, crop_mode={preprocessing.crop_mode!r})"
     )

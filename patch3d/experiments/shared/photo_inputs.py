@@ -1,15 +1,17 @@
-"""What the patch experiments share: a model, disjoint photos, and training in groups."""
+"""What the patch experiments read: a model, and photos to train and to test on."""
 
 import dataclasses
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import setting
+from patch3d.core.settings import Settings, option, setting
 from patch3d.data import photo_split
 from patch3d.data.files import write_json
 from patch3d.data.labels import Unlabelled
@@ -20,10 +22,9 @@ from patch3d.models.identity import model_record
 from patch3d.models.loading import load_classifier
 from patch3d.models.settings import ModelSettings
 from patch3d.optimization.trainer import PatchState, PatchTrainer
-from patch3d.rendering.geometry import Camera
 from patch3d.runner.directory import HISTORY
 from patch3d.runner.dry_run import Work, training_work
-from patch3d.runner.experiment import Experiment, seed_setting
+from patch3d.runner.experiment import seed_setting
 from patch3d.runner.run import Run
 from patch3d.victims.classifier import Classifier
 
@@ -31,112 +32,160 @@ _FEW_PHOTOS = 30
 
 
 @dataclasses.dataclass(frozen=True)
-class PhotoSettings(ModelSettings):
+class SourceSettings(Settings):
+    """The model, and where the photos are."""
+
+    victim: ModelSettings = ModelSettings()
     seed: int = seed_setting()
-    images: str | None = setting(
-        None,
-        "A folder or a CSV of photos. Left out, 12 samples are used.",
-        evaluation=True,
-        path=True,
+    images: str | None = option(
+        None, "A folder or a CSV of photos. Left out, 12 samples are used.", path=True
     )
-    test_images: int = setting(320, "The most photos to test on.", 1, 10**6, evaluation=True)
-    camera: Camera = Camera()
 
 
-@dataclasses.dataclass(frozen=True)
-class TrainingSettings(PhotoSettings):
-    train_images: int = setting(6400, "The most photos to train on.", 1, 10**6)
+def test_images_setting() -> Any:
+    """Declares the field `test_images`."""
+    return option(320, "The most photos to test on.", 1, 10**6)
 
 
-class PhotoExperiment(Experiment):
-    """Its test photos are never ones that a patch was trained on."""
+def train_images_setting() -> Any:
+    """Declares the field `train_images`."""
+    return setting(6400, "The most photos to train on.", 1, 10**6)
 
-    def __init__(self, settings: PhotoSettings, run: Run, trained_on: Collection[str] = ()) -> None:
-        self.run = run
+
+class Source:
+    """A model and a listing of photos, against which settings are checked before any is read."""
+
+    def __init__(self, settings: SourceSettings) -> None:
+        self.settings = settings
         self.listing = list_photos(settings.images)
-        self.label_problem: str | None = None
-        files = self.listing.files
         self.train_key, self.test_key = jax.random.split(jax.random.key(settings.seed))
-        self.classifier = load_classifier(settings.model, **settings.description.values())
-        self.check(min(len(files), settings.test_images))
-        train: photo_split.Chosen = {}
-        if isinstance(settings, TrainingSettings) and not run.directory.finished:
-            train, test = photo_split.split(
-                files, settings.seed, settings.train_images, settings.test_images
-            )
-        else:
-            if self.trains:
-                trained_on = run.directory.history()["photos"]
-            test = photo_split.held_out(files, settings.seed, trained_on, settings.test_images)
-        self.trained_on, how = list(train or trained_on), self.classifier.preprocessing
-        self.train_files, self.test_files = list(train.values()), list(test.values())
-        self.train_photos = open_photos(self.train_files, how)
-        self.test_photos = open_photos(self.test_files, how)
-        self.inputs = {
-            **model_record(settings.model, self.classifier),
+        self.classifier = load_classifier(settings.victim.model, config=settings.victim.description)
+
+    def test_count(self, most: int) -> int:
+        """An upper bound on the number of test photos."""
+        return min(len(self.listing.files), most)
+
+    def open(self, files: Sequence[Path]) -> Any:
+        """The photos as the model takes them, in an array or a stream."""
+        return open_photos(files, self.classifier.preprocessing)
+
+
+class PhotoInputs:
+    """A source's photos, divided so that no test photo is one that a patch was trained on.
+
+    Attributes:
+        trained_on: The digests of the training photos. The files themselves are opened only if
+            there is training to do.
+        digests: For `Experiment.inputs`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        train: photo_split.Chosen,
+        test: photo_split.Chosen,
+        trained_on: Collection[str],
+    ) -> None:
+        self.source = source
+        self.trained_on = list(trained_on)
+        self.train_files = list(train.values())
+        self.test_files = list(test.values())
+        self.train_photos = source.open(self.train_files)
+        self.test_photos = source.open(self.test_files)
+        self.digests = {
+            **model_record(source.settings.victim.model, source.classifier),
             "photos_sha256": hashlib.sha256("".join([*test, *train]).encode()).hexdigest(),
         }
-        self._model_source = settings.model
 
-    def inputs_in_format_1(self) -> dict[str, str]:
-        return self.inputs | format_1.model_inputs(self.run, self._model_source, self.classifier)
+    @classmethod
+    def split(cls, source: Source, train_images: int, test_images: int) -> Self:
+        """At most so many photos to train on, and so many others to test on."""
+        files = source.listing.files
+        train, test = photo_split.split(files, source.settings.seed, train_images, test_images)
+        return cls(source, train, test, trained_on=train)
 
-    def check(self, test_photos: int) -> None:
-        """Checks the settings against `classifier`, before the photos are read."""
+    @classmethod
+    def held_out(cls, source: Source, trained_on: Collection[str], test_images: int) -> Self:
+        """Test photos alone, for patches that were trained on the photos with these digests."""
+        files = source.listing.files
+        test = photo_split.held_out(files, source.settings.seed, trained_on, test_images)
+        return cls(source, {}, test, trained_on)
+
+    def model_in_format_1(self, run: Run) -> dict[str, str]:
+        """The model's entries of `Experiment.inputs`, as a run of format 1 recorded them."""
+        return format_1.model_inputs(run, self.source.settings.victim.model, self.source.classifier)
 
     @cached_property
+    def _labels_or_problem(self) -> tuple[np.ndarray | None, str | None]:
+        listing = self.source.listing
+        count = len(listing.files)
+        try:
+            labels = listing.labels(self.source.classifier.class_names)
+            listing.distinct(labels, range(count), most=count)
+        except Unlabelled:
+            return None, None
+        except InputError as error:
+            return None, str(error)
+        by_file = dict(zip(listing.files, labels, strict=True))
+        return np.array([by_file[file] for file in self.test_files]), None
+
+    @property
     def labels(self) -> np.ndarray | None:
         """The test photos' classes, if any. Patches need none, so faulty labels only warn."""
-        files = self.listing.files
-        try:
-            labels = self.listing.labels(self.classifier.class_names)
-            self.listing.distinct(labels, range(len(files)), most=len(files))
-        except Unlabelled:
-            return None
-        except InputError as error:
-            self.label_problem = str(error)
-            return None
-        by_file = dict(zip(files, labels, strict=True))
-        return np.array([by_file[file] for file in self.test_files])
+        labels, _ = self._labels_or_problem
+        return labels
 
-    def optimize(self, name: str, trainer: PatchTrainer, images: object = None) -> PatchState:
-        advance = partial(trainer.advance, self.train_photos if images is None else images)
-        return self.run.checkpoints.train(name, trainer.start(), advance, trainer.config.steps)
+    def save_history(self, run: Run, **history: object) -> None:
+        """Writes what a later evaluation needs, which includes the training photos' digests."""
+        write_json(run.folder / HISTORY, history | {"photos": self.trained_on})
 
-    def sample_work(self, name: str, trainer: PatchTrainer, times: float) -> Work:
+    def training_work(self, name: str, trainer: PatchTrainer, times: float = 1) -> Work:
+        """For `--dry_run`: the trainer's whole training, so many times."""
         advance = partial(trainer.advance, self.train_photos)
         return training_work(name, times * trainer.config.steps, trainer.start(), advance)
 
-    def save_history(self, **history: object) -> None:
-        write_json(self.run.folder / HISTORY, history | {"photos": self.trained_on})
-
     @property
     def counts(self) -> str:
-        if not self.trains:
+        """How many photos there are, in words."""
+        if not self.trained_on:
             return f"{len(self.test_files):,} for testing"
         return (
             f"{len(self.trained_on):,} for training and {len(self.test_files):,} others for testing"
         )
 
-    def warnings(self, predictions: Sequence[np.ndarray]) -> list[str]:
+    def warnings(
+        self, predictions: Iterable[np.ndarray], nan_counts_as: str = "failures"
+    ) -> list[str]:
+        """Reasons to doubt figures that rest on these photos and predictions."""
         warnings = []
         if len(self.test_files) < _FEW_PHOTOS:
             warnings.append(
                 f"These figures rest on few photos: only {self.counts}. "
                 "Give --images a folder of a few hundred for figures to rely on."
             )
-        if any(np.min(found) < 0 for found in predictions):
-            warnings.append("The model returned NaN on some trials, which count as failures.")
-        if self.labels is None and self.label_problem:
-            warnings.append(f"Accuracy is left out, as the labels are faulty: {self.label_problem}")
+        if any(np.min(classes) < 0 for classes in predictions):
+            warnings.append(
+                f"The model returned NaN on some trials, which count as {nan_counts_as}."
+            )
+        _, label_problem = self._labels_or_problem
+        if label_problem:
+            warnings.append(f"Accuracy is left out, as the labels are faulty: {label_problem}")
         return warnings
 
 
-def class_list(classifier: Classifier, text: str) -> list[int]:
-    """Classes separated by commas, as indices or names; or `all`."""
-    if text.strip().lower() == "all":
+def train_patches(run: Run, name: str, trainer: PatchTrainer, photos: Any) -> PatchState:
+    """Trains to the end, from the run's checkpoint of that name if it has one."""
+    advance = partial(trainer.advance, photos)
+    return run.checkpoints.train(name, trainer.start(), advance, trainer.config.steps)
+
+
+def class_list(classifier: Classifier, names: Sequence[str]) -> list[int]:
+    """The indices of classes that are given by index or by name, or of `all`."""
+    if [name.lower() for name in names] == ["all"]:
         return list(range(classifier.num_classes))
-    indices = [classifier.class_index(word) for word in text.split(",") if word.strip()]
-    if not indices or len(set(indices)) < len(indices):
-        raise InputError(f"got the targets {text!r}; give each class once, with commas between")
+    indices = [classifier.class_index(name) for name in names]
+    if len(set(indices)) < len(indices):
+        raise InputError(
+            f"got the targets {','.join(names)!r}; give each class once, with commas between"
+        )
     return indices
