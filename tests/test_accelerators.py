@@ -17,7 +17,7 @@ from artifact_design.training.trainer import Trainer
 from patch3d.core import warp
 from patch3d.core.batching import default_batch_size
 from patch3d.core.pytree import pytree
-from patch3d.experiments.shared.patch_bank import train_groups
+from patch3d.experiments.shared.patch_bank import PatchBank
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.optimization.config import PatchConfig
 from patch3d.runner.run import Run
@@ -126,12 +126,12 @@ def test_groups_of_patches_suit_the_card_and_never_share_a_name(card):
             assert jobs.setdefault(name, job.args) == job.args
         sizes.append(max(len(job.args[1]) * len(job.args[2]) for job in shared.values()))
 
-    experiment, sizes = SimpleNamespace(run=SimpleNamespace(share=record)), []
+    run, sizes = SimpleNamespace(jobs=SimpleNamespace(share=record)), []
     ranges = dict.fromkeys("abcdefghij", patch3d.PoseRange())
     config = PatchConfig(resolution=1024)  # 84 MiB of state for each patch.
     for gibibytes in (0.5, 1.5, 2, 3, 6, 11, 17, 30, 1000):
         card(gibibytes * 2**30)
-        train_groups(experiment, "a", ranges, list(range(30)), patch3d.Camera(), config)
+        PatchBank(run, None, patch3d.Camera(), config).train("a", ranges, list(range(30)), None)
     assert sizes == [1, 2, 3, 4, 8, 16, 24, 40, 60]
 
 

@@ -144,10 +144,10 @@ def test_a_finished_run_is_never_overwritten(finished, flags, capsys):
 
 def test_a_description_lapses_with_the_model_that_it_described():
     saved = PatchSettings().updated({"mean": 0, "std": 1, "input_size": 32})
-    assert overridden(saved, {"seed": "1"}).description == saved.description
-    assert overridden(saved, {"model": "a/b", "input_size": "9"}).description == Description(
-        input_size=9
-    )
+    assert overridden(saved, {"seed": "1"}).source.victim == saved.source.victim
+    assert overridden(
+        saved, {"model": "a/b", "input_size": "9"}
+    ).source.victim.description == Description(input_size=9)
 
 
 def test_an_evaluations_budget_leaves_the_trainings_alone():
@@ -209,7 +209,7 @@ def test_other_peoples_folders_and_busy_runs_are_left_alone(finished, flags, tmp
         ("signs", "--gtsrb=nowhere", "there is no folder 'nowhere'"),
         ("signs", "--standard=gtsrb8", "gtsrb7"),
         ("signs", "--epsilon=8", "epsilon is 8"),
-        ("signs", "--target=1", "no flag --target"),
+        ("signs", "--yaw_deg=1", "no flag --yaw_deg"),
     ],
 )
 def test_bad_input_gets_one_line_and_writes_nothing(flags, tmp_path, capsys, name, flag, message):
@@ -235,16 +235,6 @@ def test_a_sign_model_is_attacked_in_its_own_scenes_as_its_run_did(finished, tmp
     expected = results(finished["signs"])["metrics"]["optimized"]
     for name in ("robust", "by_attack", "by_class"):
         assert results(tmp_path)["metrics"][name] == expected[name]
-
-
-def test_figure_13_has_a_falling_curve_for_each_attack(tmp_path):
-    toy = ["--steps=4", "--batch_size=4", "--test_images=28", "--iterations=2", "--attack_steps=1"]
-    small = ["--architecture=small_cnn", "--attacks=roa", "--budgets=0.02,0.05"]
-    assert run("train", tmp_path, "--preset=figure13_quick", *toy, *small) == 0
-    (curve,) = results(tmp_path)["metrics"]["curves"].values()
-    assert curve["covered"][0] == pytest.approx(49 / 48**2)
-    assert curve["robust"][0]["count"] >= curve["robust"][1]["count"]
-    assert (tmp_path / "figures/original_curve.png").is_file()
 
 
 @pytest.fixture(scope="module")

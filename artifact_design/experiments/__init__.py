@@ -1,7 +1,7 @@
 """Both papers' experiments, for the command line."""
 
 import patch3d.experiments
-from artifact_design.experiments.design import DesignExperiment
+from artifact_design.experiments.design.experiment import DesignExperiment
 from artifact_design.experiments.legibility import LegibilityExperiment
 from artifact_design.experiments.preview import PreviewExperiment
 from artifact_design.experiments.realism import RealismExperiment

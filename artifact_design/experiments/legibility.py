@@ -1,32 +1,45 @@
 """What legibility costs: robustness against the least contrast that the search must keep."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Self
 
-from artifact_design.experiments.reports import design_report, standards_report
+from artifact_design.experiments.reports import seeds_report, standards_report
 from artifact_design.experiments.reports.headline import gate_failure
-from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
-from artifact_design.search.color_limits import ColorLimits
-from artifact_design.search.constraints import Constraints
-from artifact_design.signs.standard_file import load_standard
-from patch3d.core.errors import InputError
-from patch3d.core.settings import Numbers, setting
+from artifact_design.experiments.reports.seeds_report import Scores
+from artifact_design.experiments.shared.assessment import AssessmentSettings
+from artifact_design.experiments.shared.color_plan import ColorPlan
+from artifact_design.experiments.shared.held_out import HeldOutAttacks, attacked_images_setting
+from artifact_design.experiments.shared.model_store import ModelStore
+from artifact_design.experiments.shared.seeds import assess_over_seeds, best_seed, seeds_setting
+from artifact_design.experiments.shared.standard_inputs import (
+    ORIGINAL,
+    StandardInputs,
+    StandardSettings,
+)
+from artifact_design.experiments.shared.workload import Workload
+from artifact_design.search.color_config import ColorConfig
+from patch3d.core.settings import Numbers, Settings, setting
 from patch3d.reporting import plots
-from patch3d.reporting.report import Figure, Findings, Table
+from patch3d.reporting.report import Block, Figure, Findings, Table
 from patch3d.runner.dry_run import Work
+from patch3d.runner.experiment import Experiment, seed_setting
 from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
-class LegibilitySettings(SearchSettings):
-    floors: Numbers = setting((1, 2, 3, 4.5, 7), "The values of min_contrast to compare.", 1, 21)
-    seeds: int = setting(3, "Runs of each, from --seed upwards.", 1, 100)
+class LegibilitySettings(Settings):
+    """A floor is the least contrast ratio that a search must keep between a colour and its ground."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.search.limits.min_contrast != ColorLimits.min_contrast:
-            raise InputError("this experiment sets min_contrast; give its values as floors")
+    seed: int = seed_setting()
+    seeds: int = seeds_setting()
+    test_images: int = attacked_images_setting()
+    floors: Numbers = setting((1, 2, 3, 4.5, 7), "The values of min_contrast to compare.", 1, 21)
+    source: StandardSettings = StandardSettings()
+    assessment: AssessmentSettings = AssessmentSettings()
+    search: ColorConfig = ColorConfig()
 
     def unused(self) -> dict[str, str]:
         return {
@@ -35,103 +48,127 @@ class LegibilitySettings(SearchSettings):
         }
 
 
-class LegibilityExperiment(SearchExperiment):
+class LegibilityExperiment(Experiment):
+    """Trains the original standard, and searches for colours above each floor, with each seed.
+
+    Attributes:
+        floors: The floors in increasing order, by the name of their design.
+        folders: The models of each design, the original first.
+    """
+
     name = "legibility"
     defaults = LegibilitySettings()
-    settings: LegibilitySettings
 
-    def __init__(self, settings: LegibilitySettings, run: Run) -> None:
-        super().__init__(settings, run)
-        self.assess = self.assessment(settings.assessment)
-        self.floors = {f"contrast_{floor:g}": floor for floor in sorted(settings.floors)}
+    def __init__(self, settings: LegibilitySettings, run: Run, source: StandardInputs) -> None:
+        self.settings = settings
+        self.run = run
+        self.source = source
+        self.plan = ColorPlan.create(source, settings.search)
+        self.models = ModelStore(run, source.scenes, validates=True)
+        self.workload = Workload(self.plan.standard, source.scenes)
+        self.attacks = HeldOutAttacks(
+            settings.assessment, settings.test_images, source, self.models
+        )
+        self.inputs = source.digests | self.attacks.inputs
+        self.floors = {f"contrast {floor:g}": floor for floor in sorted(settings.floors)}
         self.folders = {
-            name: [f"models/{name}_run{index}" for index in range(settings.seeds)]
-            for name in ["original", *self.floors]
+            design: [
+                f"models/{design.replace(' ', '_')}_run{index}" for index in range(settings.seeds)
+            ]
+            for design in [ORIGINAL, *self.floors]
         }
-        highest = self.config.limits.updated({"min_contrast": max(settings.floors)})
-        if not run.directory.finished:
-            Constraints.create(self.standard, highest, self.classes)
+
+    @classmethod
+    def for_training(cls, settings: LegibilitySettings, run: Run) -> Self:
+        experiment = cls(settings, run, StandardInputs.named_by(settings.source))
+        experiment.plan.updated(min_contrast=max(settings.floors)).check_limits()
+        return experiment
+
+    @classmethod
+    def for_evaluation(cls, settings: LegibilitySettings, run: Run) -> Self:
+        return cls(settings, run, StandardInputs.stored_in(run))
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        return self.inputs | self.source.digests_in_format_1(self.run)
 
     def training_work(self) -> list[Work]:
-        searches, seeds = len(self.floors) * self.settings.seeds, self.settings.seeds
+        config = self.plan.config
+        seeds = self.settings.seeds
         return [
-            self.models_work("Training", self.config.training, searches + seeds),
-            self.colors_work(self.config, searches),
+            self.workload.training("Training", config.training, models=seeds * len(self.folders)),
+            self.workload.color_updates(config, searches=seeds * len(self.floors)),
         ]
 
     def evaluation_work(self) -> list[Work]:
-        images = self.settings.test_images * self.settings.seeds * (len(self.floors) + 1)
-        return [self.assess.work(images, self.untrained(self.config.training))]
+        classifier = self.workload.untrained(self.plan.config.training)
+        return [self.attacks.work(self.settings.seeds * len(self.folders), classifier)]
 
     def train(self) -> None:
-        s, config = self.settings, self.config
-        self.save_standard("original", self.standard)
-        jobs = {}
-        for name, folders in self.folders.items():
-            for seed, folder in enumerate(folders, start=s.seed):
-                model = (folder, seed, self.standard)
-                jobs[folder] = partial(self.train_model, *model, config.training, True)
-                if name in self.floors:
-                    own = config.updated({"min_contrast": self.floors[name]})
-                    jobs[folder] = partial(self.search_colors, *model, own, self.classes, True)
+        self.models.save_standard(ORIGINAL, self.plan.standard)
+        jobs = {
+            name: partial(self._train_model, design, name, seed)
+            for design, names in self.folders.items()
+            for seed, name in enumerate(names, start=self.settings.seed)
+        }
         self.run.jobs.share(jobs)
 
+    def _train_model(self, design: str, name: str, seed: int) -> None:
+        if design == ORIGINAL:
+            self.models.train(name, seed, self.plan.standard, self.plan.config.training)
+        else:
+            plan = self.plan.updated(min_contrast=self.floors[design])
+            self.models.search_colors(name, seed, plan)
+
     def evaluate(self, folder: Path) -> Findings:
-        s, (scored, found) = self.settings, self.over_seeds(self.assess, self.folders)
-        cells = {
-            name: design_report.scores(runs, scored["original"]) for name, runs in scored.items()
-        }
-        rows = [
-            [name.replace("_", " "), *design_report.percentages(cell)]
-            for name, cell in cells.items()
-        ]
-        panels = [
-            plots.Panel(
-                {
-                    label: (list(self.floors.values()), [cells[n][kind]["pooled"] for n in names])
-                    for label, names in [
-                        ("optimised", self.floors),
-                        ("original", ["original"] * len(self.floors)),
-                    ]
-                },
-                kind,
-            )
-            for kind in ("benign", "robust")
-        ]
-        png = plots.rate_curves([panels], "least contrast allowed", "accuracy")
-        best = {
-            name.replace("_", " "): load_standard(self.run.folder / design_report.best(runs).folder)
-            for name, runs in scored.items()
-        }
-        threats = s.assessment.threats
+        assessment = self.settings.assessment
+        results = assess_over_seeds(self.attacks, self.models, self.folders, self.settings.seed)
+        self.inputs |= self.attacks.inputs
+
+        scores = {}
         summary: dict[str, str] = {}
-        for name, runs in scored.items():
-            summary |= design_report.headline(name.replace("_", " "), runs, cells[name], threats)
-        gated = list(cells)[-1]
-        setbacks = design_report.design_setbacks(gated.replace("_", " "), cells[gated], threats)
-        caveats = [caveat for runs in scored.values() for run in runs for caveat in run.caveats]
-        return dataclasses.replace(
-            found,
-            title=f"The legibility of {self.standard.name}, at {s.assessment.attacker}",
-            metrics={
-                "original": cells["original"],
-                "floors": [{"min_contrast": f, **cells[name]} for name, f in self.floors.items()],
-            },
+        standards = {}
+        for design, runs in results.by_design.items():
+            scores[design] = seeds_report.scores(runs, baseline=results.by_design[ORIGINAL])
+            summary |= seeds_report.headline(design, runs, scores[design], assessment.threats)
+            standards[design] = self.models.standard(best_seed(runs).folder)
+        by_floor = [
+            {"min_contrast": floor, **scores[design]} for design, floor in self.floors.items()
+        ]
+
+        gated = list(self.floors)[-1]  # `--min_robust_accuracy` judges the most legible design.
+        setbacks = seeds_report.design_setbacks(gated, scores[gated], assessment.threats)
+        accuracy = scores[gated]["robust"]["mean"]
+        return Findings(
+            title=f"The legibility of {self.plan.standard.name}, at {assessment.attacker}",
+            metrics={"original": scores[ORIGINAL], "floors": by_floor},
             summary=summary,
             sections={
-                **found.sections,
-                "Robustness against contrast": [
-                    f"Percentages, as the mean ± standard deviation over {s.seeds} seed(s). "
-                    + standards_report.INTERVALS,
-                    Table(["Design", *design_report.COLUMNS], rows),
-                    Figure("contrast", "Means over seeds, with 95% intervals over scenes.", png),
-                ],
-                "The signs, each at its best seed": standards_report.signs("signs", best),
+                "What the model received": results.first_images,
+                "Robustness against contrast": self._comparison(scores),
+                "The signs, each at its best seed": standards_report.signs("signs", standards),
             },
-            warnings=[*found.warnings, *(setback.explanation for setback in setbacks)],
+            records=results.records,
+            warnings=[*results.warnings, *(setback.explanation for setback in setbacks)],
             failure=gate_failure(
-                s.assessment.min_robust_accuracy,
-                cells[gated]["robust"]["mean"],
-                [*caveats, *setbacks],
+                self.settings.assessment.min_robust_accuracy,
+                accuracy,
+                [*results.caveats, *setbacks],
             ),
         )
+
+    def _comparison(self, scores: Mapping[str, Scores]) -> list[Block]:
+        floors = list(self.floors.values())
+        panels = []
+        for outcome in ("benign", "robust"):
+            optimized = [scores[design][outcome]["pooled"] for design in self.floors]
+            original = [scores[ORIGINAL][outcome]["pooled"]] * len(floors)
+            curves = {"optimised": (floors, optimized), "original": (floors, original)}
+            panels.append(plots.Panel(curves, outcome))
+        png = plots.rate_curves([panels], "least contrast allowed", "accuracy")
+        rows = [[design, *seeds_report.percentages(scores[design])] for design in scores]
+        return [
+            f"Percentages, as the mean ± standard deviation over {self.settings.seeds} seed(s). "
+            f"{standards_report.INTERVALS}",
+            Table(["Design", *seeds_report.COLUMNS], rows),
+            Figure("contrast", "Means over seeds, with 95% intervals over scenes.", png),
+        ]

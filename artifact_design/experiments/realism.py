@@ -3,15 +3,20 @@
 import dataclasses
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from artifact_design.defenses.training import DEFENSES
-from artifact_design.experiments.shared.model_store import (
-    HeldOut,
-    StandardExperiment,
+from artifact_design.experiments.reports import standards_report
+from artifact_design.experiments.shared.held_out import HeldOut
+from artifact_design.experiments.shared.model_store import ModelStore
+from artifact_design.experiments.shared.standard_inputs import (
+    ORIGINAL,
+    StandardInputs,
     StandardSettings,
 )
+from artifact_design.experiments.shared.workload import Workload
 from artifact_design.synthesis.gtsrb import load_gtsrb
 from artifact_design.training.config import TrainConfig
 from artifact_design.training.photo_source import PhotoSource
@@ -19,28 +24,36 @@ from patch3d.core.checks import as_float
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.names import listed
-from patch3d.core.settings import setting
+from patch3d.core.settings import Names, Settings, option, setting
 from patch3d.core.statistics import format_rate, rate
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.reporting import plots
 from patch3d.reporting.report import Figure, Findings, Table
 from patch3d.runner.dry_run import Work
+from patch3d.runner.experiment import Experiment, seed_setting
 from patch3d.runner.run import Run
 from patch3d.victims.victim import predict
 
-_PAPER = {
-    "gtsrb": (None, 97.18),
-    "plain": (93.31, 79.49),
-    "score": (86.49, 73.47),
-    "doa": (95.81, 93.38),
+_PHOTO_ROW = "gtsrb"  # The row whose model trains on real photos. The others name a defence.
+_MOST_CLASSES_SHOWN = 10
+_PUBLISHED = {  # The paper's accuracies on synthetic signs and on GTSRB.
+    _PHOTO_ROW: "none / 97.2%",
+    "plain": "93.3% / 79.5%",
+    "score": "86.5% / 73.5%",
+    "doa": "95.8% / 93.4%",
 }
 
 
 @dataclasses.dataclass(frozen=True)
-class RealismSettings(StandardSettings):
-    gtsrb: str | None = setting(None, "GTSRB's folder.", evaluation=True, path=True)
-    rows: str = setting(
-        "gtsrb,plain,score,doa",
+class RealismSettings(Settings):
+    """Each row of the table has its own defence, so only what they share can be set."""
+
+    seed: int = seed_setting()
+    gtsrb: str | None = option(
+        None, "The folder of GTSRB, the photos of German traffic signs.", path=True
+    )
+    rows: Names = setting(
+        (_PHOTO_ROW, "plain", "score", "doa"),
         "The models: gtsrb trains plainly on its photos, and a defence's name on synthetic signs.",
     )
     architecture: str = setting("resnet18", "The network to train.", choices=tuple(ARCHITECTURES))
@@ -49,92 +62,143 @@ class RealismSettings(StandardSettings):
     attack_steps: int | None = setting(
         None, "Steps of the training attacks. Left out, each defence's own.", 1, 1000
     )
+    source: StandardSettings = StandardSettings()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        rows = listed(",".join(self.rows), [_PHOTO_ROW, *DEFENSES], "row")
+        object.__setattr__(self, "rows", tuple(rows))
 
     def unused(self) -> dict[str, str]:
-        rows = listed(self.rows, ["gtsrb", *DEFENSES], "row")
-        if any("attack_steps" in self.training(row).declared() for row in rows):
+        if any("attack_steps" in self.training(row).declared() for row in self.rows):
             return {}
         return {"attack_steps": "no row trains on attacks"}
 
     def training(self, row: str) -> TrainConfig:
-        config = TrainConfig(self.architecture, self.steps, batch_size=self.batch_size)
-        config = config.updated({"defense": "plain" if row == "gtsrb" else row})
-        attacks = self.attack_steps and "attack_steps" in config.declared()
-        return config.updated({"attack_steps": self.attack_steps}) if attacks else config
+        """Returns how the model of one row trains."""
+        config = TrainConfig(
+            architecture=self.architecture, steps=self.steps, batch_size=self.batch_size
+        )
+        config = config.updated({"defense": "plain" if row == _PHOTO_ROW else row})
+        if self.attack_steps and "attack_steps" in config.declared():
+            return config.updated({"attack_steps": self.attack_steps})
+        return config
 
 
-class RealismExperiment(StandardExperiment):
+class RealismExperiment(Experiment):
+    """Trains a model for each row, and scores it on synthetic signs and on GTSRB's test photos.
+
+    Attributes:
+        training_photos: GTSRB's training photos, if a model is still to be trained on them.
+    """
+
     name = "realism"
     defaults = RealismSettings()
 
-    def __init__(self, settings: RealismSettings, run: Run) -> None:
-        self.settings, self.rows = settings, listed(settings.rows, ["gtsrb", *DEFENSES], "row")
-        if settings.gtsrb is None:
-            raise InputError("--gtsrb is missing; give the folder that holds GTSRB")
-        super().__init__(settings, run)
-        self.real, self.source = load_gtsrb(settings.gtsrb, self.standard), None
-        if "gtsrb" in self.rows and not run.directory.finished:
-            self.source = PhotoSource.create(
-                load_gtsrb(settings.gtsrb, self.standard, split="train")
-            )
-            self.inputs["gtsrb_training_sha256"] = digest(self.source)
+    def __init__(
+        self,
+        settings: RealismSettings,
+        run: Run,
+        source: StandardInputs,
+        training_photos: PhotoSource | None,
+    ) -> None:
+        self.settings = settings
+        self.run = run
+        self.source = source
+        self.training_photos = training_photos
+        self.test_photos = load_gtsrb(_gtsrb_folder(settings), source.standard)
+        self.models = ModelStore(run, source.scenes)
+        self.inputs = dict(source.digests)
+        if training_photos is not None:
+            self.inputs["gtsrb_training_sha256"] = digest(training_photos)
+
+    @classmethod
+    def for_training(cls, settings: RealismSettings, run: Run) -> Self:
+        gtsrb = _gtsrb_folder(settings)
+        source = StandardInputs.named_by(settings.source)
+        training_photos = None
+        if _PHOTO_ROW in settings.rows:
+            training_photos = PhotoSource.create(load_gtsrb(gtsrb, source.standard, split="train"))
+        return cls(settings, run, source, training_photos)
+
+    @classmethod
+    def for_evaluation(cls, settings: RealismSettings, run: Run) -> Self:
+        return cls(settings, run, StandardInputs.stored_in(run), training_photos=None)
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        return self.inputs | self.source.digests_in_format_1(self.run)
 
     def training_work(self) -> list[Work]:
+        workload = Workload(self.source.standard, self.source.scenes)
         return [
-            self.models_work(f"Training, {row}", self.settings.training(row), 1)
-            for row in self.rows
+            workload.training(f"Training, {row}", self.settings.training(row), models=1)
+            for row in self.settings.rows
         ]
 
     def train(self) -> None:
-        s = self.settings
-        self.save_standard("original", self.standard)
+        self.models.save_standard(ORIGINAL, self.source.standard)
+        self.run.jobs.share({row: partial(self._train_model, row) for row in self.settings.rows})
 
-        def train(row: str) -> None:
-            source = self.source if row == "gtsrb" else None
-            self.train_model(f"models/{row}", s.seed, self.standard, s.training(row), source=source)
-
-        self.run.jobs.share({row: partial(train, row) for row in self.rows})
+    def _train_model(self, row: str) -> None:
+        self.models.train(
+            name=f"models/{row}",
+            seed=self.settings.seed,
+            standard=self.source.standard,
+            config=self.settings.training(row),
+            source=self.training_photos if row == _PHOTO_ROW else None,
+        )
 
     def evaluate(self, folder: Path) -> Findings:
-        test, real = HeldOut(self.run.folder / "original", self.settings.seed), self.real
-        metrics, summary, rows, columns = {}, {}, [], []
-        for row in self.rows:
-            classifier = self.model(f"models/{row}")
-            columns.append(predict(classifier, real.pixels))
-            predictions, labels, scenes = test.classify(classifier)
-            synthetic = rate(predictions == labels, scenes)
-            metrics[row] = {"benign": synthetic, "gtsrb_benign": rate(columns[-1] == real.labels)}
-            name = "GTSRB, plain" if row == "gtsrb" else f"synthetic signs, {row}"
-            summary[f"On GTSRB; trained on {name}"] = format_rate(metrics[row]["gtsrb_benign"])
-            paper = " / ".join("none" if p is None else f"{p:.1f}%" for p in _PAPER.get(row, ()))
-            rows.append([name, *map(format_rate, metrics[row].values()), paper])
-        labels = np.asarray(real.labels)
-        shown = np.unique(labels)[:10]
-        pictures = [
-            [as_float(x[np.argmax(y == label)]) for label in shown]
-            for x, y in (test.first(len(self.standard.signs))[:2], (real.pixels, labels))
-        ]
-        png = plots.gallery(
-            pictures, [[self.standard.class_names[i] for i in shown]], ["synthetic", "GTSRB"]
-        )
+        held_out = HeldOut(self.models.folder(ORIGINAL), self.settings.seed)
+        metrics = {}
+        summary = {}
+        predictions = {}
+        table_rows = []
+        for row in self.settings.rows:
+            classifier = self.models.classifier(f"models/{row}")
+            predictions[row] = predict(classifier, self.test_photos.pixels)
+            real = rate(predictions[row] == self.test_photos.labels)
+            classified = held_out.classify(classifier)
+            synthetic = rate(classified.correct, classified.scenes)
+            metrics[row] = {"benign": synthetic, "gtsrb_benign": real}
+            trained_on = "GTSRB, plain" if row == _PHOTO_ROW else f"synthetic signs, {row}"
+            summary[f"On GTSRB; trained on {trained_on}"] = format_rate(real)
+            published = _PUBLISHED.get(row, "")
+            table_rows.append([trained_on, format_rate(synthetic), format_rate(real), published])
+        header = ["Trained on", "Synthetic test", "GTSRB test", "The paper's"]
         return Findings(
-            title=f"How real the synthetic signs of {self.standard.name} are",
+            title=f"How real the synthetic signs of {self.source.standard.name} are",
             metrics=metrics,
             summary=summary,
             sections={
-                "What the models received: Figure 12": [
-                    Figure("figure12", "The first test image of each class.", png)
-                ],
+                "What the models received: Figure 12": [self._first_images(held_out)],
                 "Benign accuracy: Table II": [
-                    Table(["Trained on", "Synthetic test", "GTSRB test", "The paper's"], rows),
+                    Table(header, table_rows),
                     "The synthetic intervals count scenes. GTSRB's count photos, though about 30 "
                     "show each real sign.",
                 ],
             },
-            records={
-                "gtsrb": Table(
-                    ["file", "label", *self.rows],
-                    zip(map(str, real.files), labels, *columns, strict=True),
-                )
-            },
+            records={"gtsrb": standards_report.photo_records(self.test_photos, predictions)},
         )
+
+    def _first_images(self, held_out: HeldOut) -> Figure:
+        names = self.source.standard.class_names
+        real_labels = np.asarray(self.test_photos.labels)
+        shown = np.unique(real_labels)[:_MOST_CLASSES_SHOWN]
+
+        def first_of_each_class(images: np.ndarray, labels: np.ndarray) -> list[np.ndarray]:
+            return [as_float(images[np.argmax(labels == label)]) for label in shown]
+
+        synthetic = held_out.first(len(names))
+        rows = [
+            first_of_each_class(synthetic.images, synthetic.labels),
+            first_of_each_class(self.test_photos.pixels, real_labels),
+        ]
+        png = plots.gallery(rows, [[names[label] for label in shown]], ["synthetic", "GTSRB"])
+        return Figure("figure12", "The first test image of each class.", png)
+
+
+def _gtsrb_folder(settings: RealismSettings) -> str:
+    if settings.gtsrb is None:
+        raise InputError("--gtsrb is missing; give the folder that holds GTSRB")
+    return settings.gtsrb

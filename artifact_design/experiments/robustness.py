@@ -9,7 +9,8 @@ import numpy as np
 
 from artifact_design.experiments.reports import assessment_report as report
 from artifact_design.experiments.shared.assessment import Assessment, AssessmentSettings
-from artifact_design.experiments.shared.model_store import ATTACKING, HeldOut, key_for
+from artifact_design.experiments.shared.held_out import HeldOut
+from artifact_design.experiments.shared.keys import ATTACKING, key_for
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.settings import CODE, Settings, option
@@ -108,7 +109,7 @@ class RobustnessExperiment(Experiment):
         self.model_name = settings.victim.model
         # The photos are listed first, so that a wrong path is reported before a model is loaded.
         listing = list_photos(settings.images) if settings.images else None
-        self.classifier = load_classifier(self.model_name, **settings.victim.description.values())
+        self.classifier = load_classifier(self.model_name, config=settings.victim.description)
         if settings.assessment.properties:
             built_in(self.classifier, "exporting properties")
         self.assess = Assessment(

@@ -1,30 +1,44 @@
 """A standard and model for each attacker, and one for both, each under both attackers."""
 
 import dataclasses
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from artifact_design.attacks.registry import is_digital
 from artifact_design.defenses.training import JointDefense
-from artifact_design.evaluation.caveats import Caveat
 from artifact_design.evaluation.config import AttackConfig
 from artifact_design.experiments.reports import assessment_report, standards_report
 from artifact_design.experiments.reports.headline import flagged, gate_failure, warnings_of
-from artifact_design.experiments.shared.assessment import AssessmentSettings
-from artifact_design.experiments.shared.model_store import SearchExperiment, SearchSettings
+from artifact_design.experiments.shared.assessment import Assessed, AssessmentSettings
+from artifact_design.experiments.shared.color_plan import ColorPlan
+from artifact_design.experiments.shared.held_out import HeldOutAttacks, attacked_images_setting
+from artifact_design.experiments.shared.model_store import ModelStore
+from artifact_design.experiments.shared.standard_inputs import (
+    ORIGINAL,
+    StandardInputs,
+    StandardSettings,
+)
+from artifact_design.experiments.shared.workload import Workload
 from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
-from artifact_design.signs.standard_file import load_standard
 from artifact_design.training.config import TrainConfig
 from patch3d.core.errors import InputError
+from patch3d.core.settings import Names, Settings
 from patch3d.core.statistics import Rate, format_rate
-from patch3d.reporting.report import Findings, Table
+from patch3d.reporting.report import Block, Findings, Table
 from patch3d.runner.dry_run import Work
+from patch3d.runner.experiment import Experiment, seed_setting
 from patch3d.runner.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
-class ThreatsSettings(SearchSettings):
+class ThreatsSettings(Settings):
+    """The digital attacker changes every pixel a little, and the physical one places stickers."""
+
+    seed: int = seed_setting()
+    test_images: int = attacked_images_setting()
+    source: StandardSettings = StandardSettings()
     assessment: AssessmentSettings = AssessmentSettings(
         AttackConfig(attacks=("autoattack", "rp2_4"))
     )
@@ -44,104 +58,150 @@ class ThreatsSettings(SearchSettings):
         return dict.fromkeys(["validations", "validation_steps"], LAST_WEIGHTS)
 
     @property
-    def attacks(self) -> dict[str, str]:
-        config = self.assessment.attack
-        digital = {n: is_digital(n) for n in config.attacks}
+    def attacks(self) -> dict[str, Names]:
+        """The attacks and ensembles of each attacker, `digital` and `physical`."""
+        given = tuple(dict.fromkeys(self.assessment.attack.attacks))
+        digital = tuple(name for name in given if is_digital(name))
+        physical = tuple(name for name in given if name not in digital)
+        return {"digital": digital, "physical": physical}
+
+    def assessments(self) -> dict[str, AssessmentSettings]:
+        """Returns each attacker's own evaluation, so that each has its own record of images."""
+        only_digital = {"attacks": self.attacks["digital"], "mask": None, "palette": None}
         return {
-            "digital": ",".join(name for name in digital if digital[name]),
-            "physical": ",".join(name for name in digital if not digital[name]),
+            "digital": self.assessment.updated(only_digital),
+            "physical": self.assessment.updated({"attacks": self.attacks["physical"]}),
         }
 
 
-class ThreatsExperiment(SearchExperiment):
+class ThreatsExperiment(Experiment):
+    """Runs a colour search against each attacker and one against both, and attacks all three.
+
+    Attributes:
+        plans: The three searches, by the name of their model.
+        attackers: The two evaluations that each model gets.
+    """
+
     name = "threats"
     defaults = ThreatsSettings()
-    settings: ThreatsSettings
 
-    def __init__(self, settings: ThreatsSettings, run: Run) -> None:
-        super().__init__(settings, run)
-        parts: dict[str, dict[str, Any]] = {
-            "digital": {"mask": None, "palette": None},
-            "physical": {},
+    def __init__(self, settings: ThreatsSettings, run: Run, source: StandardInputs) -> None:
+        self.settings = settings
+        self.run = run
+        self.source = source
+        joint = ColorPlan.create(source, settings.search)
+        self.standard = joint.standard
+        self.plans = _with_its_parts(joint)
+        self.models = ModelStore(run, source.scenes)
+        self.workload = Workload(self.standard, source.scenes)
+        self.attackers = {
+            attacker: HeldOutAttacks(assessment, settings.test_images, source, self.models)
+            for attacker, assessment in settings.assessments().items()
         }
-        self.assessments = {
-            threat: self.assessment(
-                settings.assessment.updated({"attacks": attacks, **parts[threat]})
-            )
-            for threat, attacks in settings.attacks.items()
-        }
-        joint: Any = self.config.training.defense
-        self.arms = {
-            # The given rate is for DOA's Adam, and would not suit PGD's SGD.
-            "digital": self.config.updated({"defense": joint.digital, "learning_rate": None}),
-            "physical": self.config.updated({"defense": joint.physical}),
-            "joint": self.config,
-        }
+        self.inputs = source.digests | self.attackers["physical"].inputs  # It holds any mask.
+
+    @classmethod
+    def for_training(cls, settings: ThreatsSettings, run: Run) -> Self:
+        experiment = cls(settings, run, StandardInputs.named_by(settings.source))
+        experiment.plans["joint"].check_limits()
+        return experiment
+
+    @classmethod
+    def for_evaluation(cls, settings: ThreatsSettings, run: Run) -> Self:
+        return cls(settings, run, StandardInputs.stored_in(run))
+
+    def inputs_in_format_1(self) -> dict[str, str]:
+        return self.inputs | self.source.digests_in_format_1(self.run)
 
     def training_work(self) -> list[Work]:
-        works = [self.models_work(f"Training, {n}", c.training, 1) for n, c in self.arms.items()]
-        return [*works, self.colors_work(self.config, 4)]
+        works = [
+            self.workload.training(f"Training, {name}", plan.config.training, models=1)
+            for name, plan in self.plans.items()
+        ]
+        # The joint search runs both attacks in each update, so it counts twice.
+        searches = len(self.plans) + 1
+        return [*works, self.workload.color_updates(self.plans["joint"].config, searches)]
 
     def evaluation_work(self) -> list[Work]:
-        images, classifier = 3 * self.settings.test_images, self.untrained(self.config.training)
-        return [
-            assess.work(images, classifier)._replace(name=f"{threat.capitalize()} attacks, at most")
-            for threat, assess in self.assessments.items()
-        ]
+        classifier = self.workload.untrained(self.plans["joint"].config.training)
+        works = []
+        for attacker, attacks in self.attackers.items():
+            work = attacks.work(len(self.plans), classifier)
+            works.append(work._replace(name=f"{attacker.capitalize()} attacks, at most"))
+        return works
 
     def train(self) -> None:
-        self.save_standard("original", self.standard)
-        given = (self.settings.seed, self.standard)
-        self.run.jobs.share(
-            {
-                a: partial(self.search_colors, a, *given, c, self.classes)
-                for a, c in self.arms.items()
-            }
-        )
+        self.models.save_standard(ORIGINAL, self.standard)
+        jobs = {
+            name: partial(self.models.search_colors, name, self.settings.seed, plan)
+            for name, plan in self.plans.items()
+        }
+        self.run.jobs.share(jobs)
 
     def evaluate(self, folder: Path) -> Findings:
-        s = self.settings
-        metrics: dict[str, dict[str, Rate]] = {}
-        records: dict[str, Table] = {}
+        metrics = {}
+        records = {}
+        caveats = {}
         summary: dict[str, str] = {}
-        caveats: dict[str, list[Caveat]] = {}
-        for arm in self.arms:
-            own = {
-                threat: self.attack(assess, arm, s.seed, s.test_images)
-                for threat, assess in self.assessments.items()
-            }
-            digital, physical = (assessed.result.robust for assessed in own.values())
-            outcomes = {"benign": own["digital"].benign, "digital": digital, "physical": physical}
-            outcomes["robust"] = digital & physical
-            metrics[arm] = {name: own["digital"].rate(each) for name, each in outcomes.items()}
-            for threat, assessed in own.items():
-                records[f"{arm}/{threat}_images"] = assessment_report.records(assessed)
-                lines = assessment_report.summary(assessed, self.assessments[threat].settings)
-                summary |= {f"{name}, designed for {arm}": text for name, text in lines.items()}
-            both = [caveat for assessed in own.values() for caveat in assessed.caveats]
-            caveats[f"the {arm} model"] = both
-            worst = format_rate(metrics[arm]["robust"])
-            summary[f"Worst case, designed for {arm}"] = flagged(worst, both)
-        standards = {arm: load_standard(self.run.folder / arm) for arm in ["original", *self.arms]}
-        rows = [[arm, *map(format_rate, found.values())] for arm, found in metrics.items()]
+        for name in self.plans:
+            by_attacker = {}
+            for attacker, attacks in self.attackers.items():
+                assessed = attacks.assess(name, self.settings.seed)
+                self.inputs |= attacks.inputs
+                by_attacker[attacker] = assessed
+                records[f"{name}/{attacker}_images"] = assessment_report.records(assessed)
+                lines = assessment_report.summary(assessed, attacks.assessment.settings)
+                summary |= {f"{label}, designed for {name}": text for label, text in lines.items()}
+            metrics[name] = _rates(by_attacker["digital"], by_attacker["physical"])
+            of_both = [*by_attacker["digital"].caveats, *by_attacker["physical"].caveats]
+            caveats[f"the {name} model"] = of_both
+            worst_case = format_rate(metrics[name]["robust"])
+            summary[f"Worst case, designed for {name}"] = flagged(worst_case, of_both)
+
+        standards = {name: self.models.standard(name) for name in [ORIGINAL, *self.plans]}
+        all_caveats = [caveat for of_model in caveats.values() for caveat in of_model]
+        least = self.settings.assessment.min_robust_accuracy
         return Findings(
-            title=f"{self.standard.name} against {s.assessment.attacker}",
+            title=f"{self.standard.name} against {self.settings.assessment.attacker}",
             metrics=metrics,
             summary=summary,
             sections={
-                "What the model received": assessment_report.inputs(own["digital"]),
-                "Accuracy under each attacker, and under the worse": [
-                    "An image counts in the worst case only if it withstands both attackers, each "
-                    f"acting alone. {standards_report.INTERVALS}",
-                    Table(["Designed for", "Benign", *s.attacks.values(), "Worst case"], rows),
-                ],
+                "What the model received": assessment_report.inputs(by_attacker["digital"]),
+                "Accuracy under each attacker, and under the worse": self._table(metrics),
                 "The signs": standards_report.signs("signs", standards),
             },
             records=records,
             warnings=warnings_of(caveats),
-            failure=gate_failure(
-                s.assessment.min_robust_accuracy,
-                metrics["joint"]["robust"]["value"],
-                [caveat for each in caveats.values() for caveat in each],
-            ),
+            failure=gate_failure(least, metrics["joint"]["robust"]["value"], all_caveats),
         )
+
+    def _table(self, metrics: Mapping[str, Mapping[str, Rate]]) -> list[Block]:
+        attacks = [",".join(names) for names in self.settings.attacks.values()]
+        rows = [[name, *map(format_rate, rates.values())] for name, rates in metrics.items()]
+        return [
+            "An image counts in the worst case only if it withstands both attackers, each "
+            f"acting alone. {standards_report.INTERVALS}",
+            Table(["Designed for", "Benign", *attacks, "Worst case"], rows),
+        ]
+
+
+def _with_its_parts(joint: ColorPlan) -> dict[str, ColorPlan]:
+    """The search with the joint defence, and a search with each of that defence's two parts."""
+    defense = joint.config.training.defense
+    assert isinstance(defense, JointDefense)  # The settings allow no other.
+    return {
+        # The given learning rate is for DOA's Adam, and would not suit PGD's SGD.
+        "digital": joint.updated(defense=defense.digital, learning_rate=None),
+        "physical": joint.updated(defense=defense.physical),
+        "joint": joint,
+    }
+
+
+def _rates(digital: Assessed, physical: Assessed) -> dict[str, Rate]:
+    """One model's accuracy with no attacker, with each, and with the worse for each image."""
+    return {
+        "benign": digital.rate(digital.benign),
+        "digital": digital.rate(digital.result.robust),
+        "physical": physical.rate(physical.result.robust),
+        "robust": digital.rate(digital.result.robust & physical.result.robust),
+    }

@@ -140,7 +140,10 @@ class Settings:
             choice = names.get(kind, kind.__name__)
             by_name[field.name] = Declared(field.name, str, False, field.metadata["choice"], choice)
         for group in self._groups().values():
-            by_name |= group.declared()
+            nested = group.declared()
+            if twice := by_name.keys() & nested.keys():
+                raise TypeError(f"{type(self).__name__} declares {min(twice)} in two groups")
+            by_name |= nested
         return by_name
 
     def accepted(self) -> dict[str, Declared]:
@@ -201,14 +204,11 @@ class Settings:
         """As `updated`, for a caller's keywords: one that would have no effect is an error.
 
         Args:
-            keywords: If they are all the `values` of some settings, the defaults among them pass.
+            keywords: The new values by name. One that is None is not checked for its effect.
             also_unused: Gives what the caller will ignore of the new settings, as `unused` does.
         """
         settings = self.updated(keywords)
         given = [name for name, value in keywords.items() if value is not None]
-        if keywords.keys() == settings.declared().keys():
-            defaults = self.chosen(keywords).values()
-            given = [name for name, value in settings.values().items() if value != defaults[name]]
         refuse_ignored({**settings.ignored(), **also_unused(settings)}, given)
         return settings
 

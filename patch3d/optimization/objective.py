@@ -19,6 +19,7 @@ from patch3d.core.pytree import pytree, static
 from patch3d.goals.aim import Aim
 from patch3d.goals.goal import scores
 from patch3d.optimization.config import PatchConfig
+from patch3d.optimization.head_start import has_head_start, steering_logits
 from patch3d.optimization.penalties import non_printability, total_variation
 from patch3d.rendering.geometry import Pose
 from patch3d.rendering.poses import PoseRange
@@ -37,16 +38,33 @@ class _Trials(NamedTuple):
     pose: Any
 
 
+class _Judge(NamedTuple):
+    """One victim, prepared to run on a batch of images.
+
+    Attributes:
+        outputs_at: Gives its outputs with a window drawn into one of the images.
+        aim: What the patches are to achieve on these images.
+        clean_outputs: Its outputs without a patch, or None if the goal has no use for them.
+    """
+
+    outputs_at: WindowedOutputs
+    aim: Aim
+    clean_outputs: Any
+
+
 class _Scene(NamedTuple):
-    """A batch of images, with each victim prepared to run on them and its aim on them."""
+    """A batch of images, a judge for each victim, and the share of training that is done."""
 
     backdrops: Backdrops
-    outputs_at: list[WindowedOutputs]
-    aims: list[Aim]
+    judges: list[_Judge]
+    progress: Any
 
 
-_Scorer = Callable[[Array, _Trials], Float[Array, "victims trials"]]
-"""Maps each trial's colours to each victim's score."""
+_Scorer = Callable[[Array, _Trials], tuple[Array, Array]]
+"""Maps each trial's colours to the scores to climb and the goal's own, each (victims, trials).
+
+They differ only during a head start: see `head_start.py`.
+"""
 
 
 @pytree
@@ -85,8 +103,12 @@ class Objective:
         colors: Float[Array, "ranges targets r r 3"],
         images: Array,
         rows: Int[Array, " batch"],
+        progress: Any,
     ) -> tuple[Float[Array, "ranges targets"], Float[Array, "ranges targets r r 3"]]:
-        """The mean of -log p(goal met) on `images[rows]`, and the direction to step against."""
+        """The mean of -log p(goal met) on `images[rows]`, and the direction to step against.
+
+        `progress` is the share of the training's steps that are done.
+        """
         count = len(rows)
         image_shape = images.shape[1:3]
         draws = (count, self.config.hardest_of)
@@ -94,7 +116,9 @@ class Objective:
 
         def of_part(part: Any, is_real: Array) -> tuple[Array, Array]:
             rows, numbers, poses = part
-            scene = self._scene(self.rig.backdrops(shot_key, images[rows], numbers))
+            backdrops = self.rig.backdrops(shot_key, images[rows], numbers)
+            judges = list(map(partial(self._judge, backdrops.seen), self.victims, self.aims))
+            scene = _Scene(backdrops, judges, progress)
             sums = []
             for index, span in enumerate(self.ranges):
                 window = span.window(self.rig, image_shape)
@@ -108,35 +132,36 @@ class Objective:
         )
         return losses, gradient + jax.grad(self._penalty)(colors)
 
-    def _scene(self, backdrops: Backdrops) -> _Scene:
-        seen = backdrops.seen
+    def _judge(self, images: Array, victim: Victim, aim: Aim) -> _Judge:
+        def dense_outputs(pixels: Array, offsets: Array, sources: Array) -> Any:
+            return victim.outputs_with_windows(images[sources], pixels, offsets)
 
-        def dense(victim: Victim, pixels: Array, offsets: Array, sources: Array) -> Any:
-            return victim.outputs_with_windows(seen[sources], pixels, offsets)
-
-        is_shared = np.prod(self.shape) * self.config.hardest_of >= _SHARED_FROM
-        outputs_at = [
-            victim.windowed(seen) if is_shared else partial(dense, victim)
-            for victim in self.victims
-        ]
-        aims = [
-            aim.with_truths(victim.decide(victim.outputs(seen))) if aim.lacks_truths else aim
-            for victim, aim in zip(self.victims, self.aims, strict=True)
-        ]
-        return _Scene(backdrops, outputs_at, aims)
+        shares_clean_pass = np.prod(self.shape) * self.config.hardest_of >= _SHARED_FROM
+        outputs_at = victim.windowed(images) if shares_clean_pass else dense_outputs
+        if not aim.goal.uses_truth:
+            return _Judge(outputs_at, aim, None)
+        clean_outputs = victim.outputs(images)
+        return _Judge(outputs_at, aim.with_truths(victim.decide(clean_outputs)), clean_outputs)
 
     def _scores(
         self, scene: _Scene, poses: Pose, window: WindowShape, colors: Array, trials: _Trials
-    ) -> Float[Array, "victims trials"]:
+    ) -> tuple[Float[Array, "victims trials"], Float[Array, "victims trials"]]:
         """Draws each trial's `colors` at its pose among `poses` (images, hardest_of)."""
         patches = self.masked(colors, trials.patch)
         drawn_poses = poses[trials.image, trials.pose]
         pixels, offsets = self.rig.draw(patches, scene.backdrops, trials.image, drawn_poses, window)
-        of_victims = [
-            scores(aim.goals(trials.patch, trials.image), outputs_at(pixels, offsets, trials.image))
-            for outputs_at, aim in zip(scene.outputs_at, scene.aims, strict=True)
-        ]
-        return jnp.stack(of_victims)
+        steering_scores = []
+        goal_scores = []
+        for judge in scene.judges:
+            outputs = judge.outputs_at(pixels, offsets, trials.image)
+            goals = judge.aim.goals(trials.patch, trials.image)
+            score = scores(goals, outputs)
+            goal_scores.append(score)
+            if has_head_start(judge.aim.goal):
+                clean_outputs = judge.clean_outputs[trials.image]
+                score = scores(goals, steering_logits(outputs, clean_outputs, scene.progress))
+            steering_scores.append(score)
+        return jnp.stack(steering_scores), jnp.stack(goal_scores)
 
     def _sums(
         self,
@@ -168,7 +193,8 @@ class Objective:
             return first_poses
 
         def weakest_score(trials: _Trials) -> Array:
-            return scorer(colors[trials.patch], trials).min(0)
+            _, goal_scores = scorer(colors[trials.patch], trials)
+            return goal_scores.min(0)
 
         all_poses = _Trials(*jnp.asarray(indices.reshape(3, -1)))
         weakest = map_batches(weakest_score, all_poses, batch_size)
@@ -178,7 +204,9 @@ class Objective:
         self, scorer: _Scorer, colors: Array, trials: _Trials
     ) -> tuple[Array, Array, Array]:
         """Each trial's -log p(goal met), and its loss's gradient as a size and a direction."""
-        trial_scores, pullback = jax.vjp(lambda colors: scorer(colors, trials), colors)
+        _, pullback, trial_scores = jax.vjp(
+            lambda colors: scorer(colors, trials), colors, has_aux=True
+        )
         # The loss's slopes enter the victims as shares of their sum, so that none underflows.
         # They get their size back after any equalising.
         log_slopes = jax.nn.log_sigmoid(-trial_scores / self.config.temperature)

@@ -194,7 +194,10 @@ class PatchTrainer:
         colors = state.patch[..., :3]
         pose_key = self._key(_POSES, state.step)
         shot_key = self._key(_CONDITIONS, state.step)
-        loss, gradient = self.objective.value_and_grad(pose_key, shot_key, colors, images, rows)
+        progress = state.step / self.config.steps
+        loss, gradient = self.objective.value_and_grad(
+            pose_key, shot_key, colors, images, rows, progress
+        )
         is_free = self.surfaces.areas[..., None] if self.surfaces else 1
         updates, optimizer = self._optimizer.update(gradient * is_free, state.optimizer)
         patch = self.objective.masked(jnp.clip(colors + updates * is_free, 0, 1))

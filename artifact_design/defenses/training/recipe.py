@@ -43,7 +43,7 @@ class Batch(NamedTuple):
         return untargeted(jax.random.split(self.key, len(self.labels)), self.images, self.labels)
 
 
-def untargeted(keys: PRNGKeyArray, images: Any, labels: Any) -> Example:
+def untargeted(keys: Array, images: Any, labels: Any) -> Example:
     """Examples with the goal that every recipe defends against: any wrong prediction."""
     return Example(key=keys, image=images, goal=Misclassify(labels))
 

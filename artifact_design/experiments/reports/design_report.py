@@ -1,251 +1,215 @@
-"""The comparisons of designs as metrics, tables and the design paper's Figures 6 to 8."""
+"""The comparison of designs as metrics, and as the design paper's Table I and Figures 6 to 8."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from artifact_design.evaluation.caveats import Caveat
 from artifact_design.evaluation.config import AttackConfig
-from artifact_design.experiments.reports.headline import flagged, setbacks
+from artifact_design.experiments.reports import seeds_report
+from artifact_design.experiments.reports.seeds_report import Scores
 from artifact_design.experiments.reports.standards_report import INTERVALS
-from patch3d.core.statistics import Rate, rate
+from artifact_design.experiments.shared.assessment import AssessmentSettings
+from artifact_design.experiments.shared.cells import ARMS, Cell
+from artifact_design.experiments.shared.seeds import Scored
 from patch3d.reporting import plots
 from patch3d.reporting.report import Block, Figure, Table
 
-ARMS = {
-    "original": "the original standard",
-    "pictograms": "pictograms alone",
-    "random_colors": "random colours",
-    "edge_colors": "edge colours",
-    "optimized": "optimised",
-    "static": "optimised from grey",
-    "retrained": "retrained from scratch",
-    "dajat_original": "DAJAT, original",
-    "dajat_optimized": "DAJAT, optimised",
+Runs = Mapping[Cell, Sequence[Scored]]
+"""Each cell's models, in the order of their seeds."""
+
+
+class _Published(NamedTuple):
+    """What the design paper reports under one attack: its Table I and Section 6.6.
+
+    Attributes:
+        accuracies: By architecture and arm, the benign and the robust percentage with all
+            classes changed.
+    """
+
+    accuracies: dict[tuple[str, str], tuple[float, float]]
+    training_hours: float
+    search_hours: float
+
+
+class _Comparison(NamedTuple):
+    """One of the paper's figures, which is drawn if the run has at least `least_arms` of them."""
+
+    name: str
+    heading: str
+    arms: tuple[str, ...]
+    least_arms: int
+
+
+_PUBLISHED = {
+    "autoattack": _Published(
+        accuracies={
+            ("resnet18", "original"): (87.84, 49.25),
+            ("resnet18", "optimized"): (93.47, 74.43),
+            ("mobilenet_v2", "original"): (77.29, 28.09),
+            ("mobilenet_v2", "optimized"): (89.33, 60.58),
+            ("vgg16_bn", "original"): (87.98, 48.55),
+            ("vgg16_bn", "optimized"): (93.34, 73.88),
+            ("resnet18", "dajat_original"): (89.80, 52.67),
+            ("resnet18", "dajat_optimized"): (92.59, 69.26),
+        },
+        training_hours=1.25,
+        search_hours=28.92,
+    ),
+    "rp2_4": _Published(
+        accuracies={
+            ("resnet18", "original"): (95.81, 67.53),
+            ("resnet18", "optimized"): (97.11, 83.86),
+            ("mobilenet_v2", "original"): (92.50, 45.28),
+            ("mobilenet_v2", "optimized"): (95.58, 69.86),
+        },
+        training_hours=8.17,
+        search_hours=22.83,
+    ),
 }
-COLUMNS = ("Benign", "Robust", "95% interval", "Gain", "Certified", "Best seed")
-_FIGURES = {
-    "Figure 6: against the number of optimised classes": ("optimized", "static"),
-    "Figure 7: training from scratch": ("optimized", "retrained"),
-    "Figure 8: simpler designs": ("optimized", "pictograms", "random_colors", "edge_colors"),
-}
-# The paper's benign and robust percentages, with all classes changed: Table I and Section 6.6.
-_PAPER = {
-    "autoattack": {
-        ("resnet18", "original"): (87.84, 49.25),
-        ("resnet18", "optimized"): (93.47, 74.43),
-        ("mobilenet_v2", "original"): (77.29, 28.09),
-        ("mobilenet_v2", "optimized"): (89.33, 60.58),
-        ("vgg16_bn", "original"): (87.98, 48.55),
-        ("vgg16_bn", "optimized"): (93.34, 73.88),
-        ("resnet18", "dajat_original"): (89.80, 52.67),
-        ("resnet18", "dajat_optimized"): (92.59, 69.26),
-    },
-    "rp2_4": {
-        ("resnet18", "original"): (95.81, 67.53),
-        ("resnet18", "optimized"): (97.11, 83.86),
-        ("mobilenet_v2", "original"): (92.50, 45.28),
-        ("mobilenet_v2", "optimized"): (95.58, 69.86),
-    },
-}
-_PAPER_HOURS = {"autoattack": (1.25, 28.92), "rp2_4": (8.17, 22.83)}  # Training, and the search.
+_COMPARISONS = (
+    _Comparison(
+        "figure6",
+        "Figure 6: against the number of optimised classes",
+        arms=("optimized", "static"),
+        least_arms=1,
+    ),
+    _Comparison(
+        "figure7", "Figure 7: training from scratch", arms=("optimized", "retrained"), least_arms=2
+    ),
+    _Comparison(
+        "figure8",
+        "Figure 8: simpler designs",
+        arms=("optimized", "pictograms", "random_colors", "edge_colors"),
+        least_arms=2,
+    ),
+)
+_CELL_COLUMNS = ("Network", "Design", "Classes")
 
 
-class Cell(NamedTuple):
-    architecture: str
-    arm: str
-    count: int  # type: ignore[assignment]
-
-    @property
-    def name(self) -> str:
-        return f"{self.architecture}, {ARMS[self.arm]}"
-
-    def folder(self, index: int) -> str:
-        return f"models/{self.architecture}_{self.arm}_{self.count}_run{index}"
+def cell_scores(runs: Runs) -> dict[Cell, Scores]:
+    """Returns each cell's figures, with its gain if the run has the cell's baseline."""
+    return {cell: seeds_report.scores(runs[cell], runs.get(cell.baseline)) for cell in runs}
 
 
-class Scored(NamedTuple):
-    """One seed's model. `robust` covers the first of the images that `benign` and `scenes` do."""
-
-    folder: str
-    benign: np.ndarray
-    robust: np.ndarray
-    by_threat: dict[str, np.ndarray]
-    certified: np.ndarray | None
-    caveats: tuple[Caveat, ...]
-    collapsed: str  # The classes that almost never withstand the attacks, in words.
-    scenes: np.ndarray
-    validation: float
-    seconds: float
+def metrics(scores: Mapping[Cell, Scores]) -> list[dict[str, Any]]:
+    """Returns the cells' entries in `results.json`."""
+    return [dataclasses.asdict(cell) | figures for cell, figures in scores.items()]
 
 
-Results = Mapping[Cell, Sequence[Scored]]
-
-
-def best(runs: Sequence[Scored]) -> Scored:
-    return max(runs, key=lambda run: run.validation)
-
-
-def _pooled(runs: Sequence[Scored], kind: str) -> Rate:
-    outcomes = np.stack([getattr(run, kind) for run in runs], 1)
-    return rate(outcomes, runs[0].scenes[: len(outcomes)])
-
-
-def _spread(values: Sequence[float]) -> dict[str, Any]:
-    deviation = float(np.std(values, ddof=1)) if len(values) > 1 else None
-    return {"mean": float(np.mean(values)), "sd": deviation, "by_seed": list(map(float, values))}
-
-
-def scores(runs: Sequence[Scored], baseline: Sequence[Scored] | None) -> dict[str, Any]:
-    """One design's figures over its seeds, and its gain over the same seeds of `baseline`."""
-    found: dict[str, Any] = {
-        kind: _spread([getattr(run, kind).mean() for run in runs])
-        | {"pooled": _pooled(runs, kind), "best": _pooled([best(runs)], kind)}
-        for kind in ("benign", "robust", "certified")
-        if getattr(runs[0], kind) is not None
-    }
-    by_threat = {
-        threat: {"robust": _spread([run.by_threat[threat].mean() for run in runs])}
-        for threat in runs[0].by_threat
-    }
-    if baseline and baseline is not runs:
-        pairs = list(zip(runs, baseline, strict=True))
-        found["gain"] = _spread([new.robust.mean() - old.robust.mean() for new, old in pairs])
-        for threat, figures in by_threat.items():
-            figures["gain"] = _spread(
-                [new.by_threat[threat].mean() - old.by_threat[threat].mean() for new, old in pairs]
-            )
-    return found | {"by_threat": by_threat, "best_folder": best(runs).folder}
-
-
-def design_setbacks(
-    name: str, figures: Mapping[str, Any], threats: Mapping[str, str]
-) -> list[Caveat]:
-    """Where a design, with these `scores`, is less robust than its baseline."""
-    by_threat = figures["by_threat"] if "gain" in figures else {}
-    gains = {threat: each["gain"]["mean"] for threat, each in by_threat.items()}
-    return setbacks(f"The design {name!r}", gains, threats)
-
-
-def headline(
-    name: str, runs: Sequence[Scored], figures: Mapping[str, Any], threats: Mapping[str, str]
+def summary(
+    runs: Runs, scores: Mapping[Cell, Scores], threats: Mapping[str, str]
 ) -> dict[str, str]:
-    """The summary's line on one design, with these `scores`, for each threat."""
-    caveats = [caveat for run in runs for caveat in run.caveats]
-    caveats += design_setbacks(name, figures, threats)
-    lines = {}
-    for threat, limits in threats.items():
-        attacked = figures["by_threat"][threat]
-        text = f"benign {_percent(figures['benign'])}%, robust {_percent(attacked['robust'])}%"
-        if "gain" in attacked:
-            text += f", gain {_percent(attacked['gain'], '+')} points"
-        lines[name if len(threats) == 1 else f"{name}, at {limits}"] = flagged(
-            text, caveats, threat
-        )
-    if collapsed := [run.collapsed for run in runs if run.collapsed]:
-        lines[f"{name}: classes that collapse under attack"] = (
-            f"{collapsed[0]}; some do with {len(collapsed)} of {len(runs)} seed(s)"
-        )
-    return lines
-
-
-def metrics(results: Results) -> list[dict[str, Any]]:
-    def baseline(cell: Cell) -> Cell:
-        return Cell(cell.architecture, "dajat_original" if "dajat" in cell.arm else "original", 0)
-
-    return [
-        cell._asdict() | scores(runs, results.get(baseline(cell))) for cell, runs in results.items()
-    ]
-
-
-def percentages(found: Mapping[str, Any]) -> list[str]:
-    """The cells of `COLUMNS`."""
-    pooled = found["robust"]["pooled"]
-    return [
-        _percent(found["benign"]),
-        _percent(found["robust"]),
-        f"{100 * pooled['low']:.0f} to {100 * pooled['high']:.0f}",
-        _percent(found.get("gain"), "+"),
-        _percent(found.get("certified")),
-        " / ".join(f"{100 * found[kind]['best']['value']:.1f}" for kind in ("benign", "robust")),
-    ]
-
-
-def _percent(spread: Mapping[str, Any] | None, sign: str = "") -> str:
-    if spread is None:
-        return ""
-    return f"{100 * spread['mean']:{sign}.1f}" + (
-        "" if spread["sd"] is None else f" ± {100 * spread['sd']:.1f}"
-    )
-
-
-def summary(results: Results, threats: Mapping[str, str]) -> dict[str, str]:
-    most = max(cell.count for cell in results)
+    """Returns the headline of each arm, with the most classes changed."""
     lines: dict[str, str] = {}
-    for (cell, runs), figures in zip(results.items(), metrics(results), strict=True):
-        if cell.count in (0, most):
-            lines |= headline(cell.name, runs, figures, threats)
+    for cell in _whole_designs(runs):
+        lines |= seeds_report.headline(cell.name, runs[cell], scores[cell], threats)
     return lines
 
 
-def sections(results: Results, attack: AttackConfig) -> dict[str, list[Block]]:
-    standard = AttackConfig(attacks=attack.attacks)
-    threat = ",".join(attack.attacks) if attack == standard else ""
-    most = max(cell.count for cell in results)
+def sections(
+    runs: Runs, scores: Mapping[Cell, Scores], assessment: AssessmentSettings
+) -> dict[str, list[Block]]:
+    """Returns the report's tables and figures under their headings."""
+    published = _published_for(assessment)
+    blocks = {"Accuracy: Table I": _accuracies(runs, scores, published)}
+    trained_arms = {cell.arm for cell in runs}
+    for comparison in _COMPARISONS:
+        arms = [arm for arm in comparison.arms if arm in trained_arms]
+        if len(arms) >= comparison.least_arms:
+            blocks[comparison.heading] = [_figure(comparison.name, runs, arms)]
+    blocks["Run times"] = _run_times(runs, published)
+    return blocks
+
+
+def _published_for(assessment: AssessmentSettings) -> _Published | None:
+    """The paper's figures, if the attacker is exactly the paper's.
+
+    Another goal, budget or palette makes another task, whose figures cannot be compared.
+    """
+    attack = assessment.attack
+    if assessment.palette or attack != AttackConfig(attacks=attack.attacks):
+        return None
+    return _PUBLISHED.get(",".join(attack.attacks))
+
+
+def _whole_designs(runs: Runs) -> list[Cell]:
+    """The cells that change no class, and those that change the most."""
+    most = max(cell.count for cell in runs)
+    return [cell for cell in runs if cell.count in (0, most)]
+
+
+def _labels(cell: Cell) -> list[Any]:
+    return [cell.architecture, ARMS[cell.arm], cell.count]
+
+
+def _accuracies(
+    runs: Runs, scores: Mapping[Cell, Scores], published: _Published | None
+) -> list[Block]:
+    comparable = _whole_designs(runs)
     rows = []
-    for cell, found in zip(results, metrics(results), strict=True):
-        theirs = "resnet18" if cell.architecture == "small_cnn" else cell.architecture
-        paper = _PAPER.get(threat, {}).get((theirs, cell.arm)) if cell.count in (0, most) else None
-        beside = f"{paper[0]:.1f} / {paper[1]:.1f}" if paper else ""
-        rows.append([cell.architecture, ARMS[cell.arm], cell.count, *percentages(found), beside])
-    header = ["Network", "Design", "Classes", *COLUMNS, "Paper"]
-    (runs, *_), hours = results.values(), _PAPER_HOURS.get(threat)
-    found_sections: dict[str, list[Block]] = {
-        "Accuracy: Table I": [
-            f"Percentages, as the mean ± standard deviation over {len(runs)} seed(s): benign on "
-            f"{len(runs[0].benign):,} images, and robust on {len(runs[0].robust):,} of them. The "
-            "best seed is chosen on validation images, as the paper chooses its best of ten; both "
-            "are given as benign / robust. Beside the small network stands the paper's ResNet-18. "
-            f"{INTERVALS}",
-            Table(header, rows),
-        ]
-    }
-    for number, (heading, arms) in enumerate(_FIGURES.items(), start=6):
-        present = [arm for arm in arms if any(cell.arm == arm for cell in results)]
-        if len(present) > (number != 6):
-            found_sections[heading] = [_figure(f"figure{number}", results, present)]
-    times = [
-        [*cell[:1], ARMS[cell.arm], cell.count, f"{np.median([r.seconds for r in own]):,.0f}"]
-        for cell, own in results.items()
+    for cell in runs:
+        beside = _published_accuracy(cell, published) if published and cell in comparable else ""
+        rows.append([*_labels(cell), *seeds_report.percentages(scores[cell]), beside])
+    seeds = next(iter(runs.values()))
+    paper_note = (
+        "Beside the small network stands the paper's ResNet-18."
+        if published
+        else "The paper has no figures for this attacker."
+    )
+    return [
+        f"Percentages, as the mean ± standard deviation over {len(seeds)} seed(s): benign on "
+        f"{len(seeds[0].benign):,} images, and robust on {len(seeds[0].robust):,} of them. The "
+        "best seed is chosen on validation images, as the paper chooses its best of ten; both "
+        f"are given as benign / robust. {paper_note} {INTERVALS}",
+        Table([*_CELL_COLUMNS, *seeds_report.COLUMNS, "Paper"], rows),
     ]
-    found_sections["Run times"] = [
+
+
+def _published_accuracy(cell: Cell, published: _Published) -> str:
+    architecture = "resnet18" if cell.architecture == "small_cnn" else cell.architecture
+    if (architecture, cell.arm) not in published.accuracies:
+        return ""
+    benign, robust = published.accuracies[architecture, cell.arm]
+    return f"{benign:.1f} / {robust:.1f}"
+
+
+def _run_times(runs: Runs, published: _Published | None) -> list[Block]:
+    text = (
         "The median over seeds. A first run includes compiling, and a resumed one "
         "counts only its last part."
-        + (
-            " On one GPU, the paper took {} hours to train and {} to search.".format(*hours)
-            if hours
-            else ""
-        ),
-        Table([*header[:3], "Seconds"], times),
+    )
+    if published:
+        text += (
+            f" On one GPU, the paper took {published.training_hours} hours to train "
+            f"and {published.search_hours} to search."
+        )
+    rows = [
+        [*_labels(cell), f"{np.median([run.seconds for run in seeds]):,.0f}"]
+        for cell, seeds in runs.items()
     ]
-    return found_sections
+    return [text, Table([*_CELL_COLUMNS, "Seconds"], rows)]
 
 
-def _figure(name: str, results: Results, arms: Sequence[str]) -> Figure:
-    def panel(architecture: str, kind: str) -> plots.Panel:
+def _figure(name: str, runs: Runs, arms: Sequence[str]) -> Figure:
+    """Accuracy against the number of changed classes, with a curve for each arm."""
+
+    def panel(architecture: str, outcome: str) -> plots.Panel:
         curves = {}
         for arm in arms:
             cells = [
-                c for c in results if c.architecture == architecture and c.arm in ("original", arm)
+                cell
+                for cell in runs
+                if cell.architecture == architecture and cell.arm in ("original", arm)
             ]
-            curves[ARMS[arm]] = [c.count for c in cells], [_pooled(results[c], kind) for c in cells]
-        return plots.Panel(curves, f"{architecture}, {kind}")
+            rates = [seeds_report.pooled_rate(runs[cell], outcome) for cell in cells]
+            curves[ARMS[arm]] = ([cell.count for cell in cells], rates)
+        return plots.Panel(curves, f"{architecture}, {outcome}")
 
-    architectures = dict.fromkeys(cell.architecture for cell in results)
     rows = [
-        [panel(architecture, kind) for kind in ("benign", "robust")]
-        for architecture in architectures
+        [panel(architecture, "benign"), panel(architecture, "robust")]
+        for architecture in dict.fromkeys(cell.architecture for cell in runs)
     ]
     caption = "Means over seeds, with 95% intervals over scenes. At 0 stands the original standard."
     return Figure(name, caption, plots.rate_curves(rows, "classes changed", "accuracy"))

@@ -68,4 +68,3 @@ def test_a_defence_may_be_a_name_or_a_recipe_and_a_whole_config_may_be_keywords(
     expected = ad.TrainConfig(defense=ad.TRADESDefense(epsilon=0.1))
     assert config_used(ad.train_classifier, defense="trades", epsilon=0.1) == expected
     assert config_used(ad.train_classifier, defense=expected.defense) == expected
-    assert config_used(ad.train_classifier, **expected.values()) == expected

@@ -3,10 +3,15 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import expit
 
 import patch3d
 from patch3d import Camera, PoseGrid, PoseRange, Sweep
-from patch3d.evaluation import sweep, trials
+from patch3d.evaluation import sweep, trial_plan, trials
+from patch3d.evaluation.metrics import paired_gain
+from patch3d.goals import Imitate
+from patch3d.goals.aim import Aim
+from patch3d.rendering.rig import Rig
 
 GREY = np.full((3, 32, 32, 3), 0.5, np.float32)
 RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
@@ -15,14 +20,14 @@ RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
 def test_a_sweep_predicts_what_rendering_and_classifying_predict(
     key, small_model, photos, monkeypatch
 ):
-    monkeypatch.setattr(trials, "default_batch_size", lambda shape: 4)
-    monkeypatch.setattr(trials, "_BATCHES_PER_WINDOW", 1)  # Each window size gets its own pass.
-    monkeypatch.setattr(trials, "_TRIALS_PER_WINDOW", 1)
+    monkeypatch.setattr(trial_plan, "default_batch_size", lambda shape: 4)
+    monkeypatch.setattr(trial_plan, "_BATCHES_PER_WINDOW", 1)  # Each window size gets its own pass.
+    monkeypatch.setattr(trial_plan, "_TRIALS_PER_WINDOW", 1)
     network = patch3d.load_classifier(small_model)
     images = photos(48, 48)[:5]
     patch = photos(9, 9)[0]
     grid = PoseGrid(yaw_deg=np.linspace(-120, 120, 7), z=[2.0, 3.0, 8.0])
-    poses = sweep.grid_poses(key, grid, 5, Camera(), 2.0, (48, 48))
+    poses = sweep.grid_poses(key, grid, 5, Rig(), (48, 48))
     draw = jax.vmap(jax.vmap(patch3d.render_patch, (None, None, 0)), (None, 0, 0))
     expected = network(draw(patch, images, poses).reshape(-1, 48, 48, 3)).argmax(1).reshape(5, 7, 3)
     assert (expected != network(images).argmax(1)[:, None, None]).any()
@@ -34,11 +39,19 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
 
 @pytest.mark.parametrize(("count", "devices"), [(1, 4), (3, 2), (2, 8)])
 def test_few_photos_split_their_poses_among_devices(key, redness, monkeypatch, count, devices):
-    poses = PoseRange(z=(4, 9)).sample(key, (count, 7), Camera(), 2.0, (32, 32))
+    poses = PoseRange(z=(4, 9)).sample(key, (count, 7), Rig(), (32, 32))
     images = GREY[:count] * np.float32([1, 0.9, 0.8])[:count, None, None, None]
-    problem = (key, redness, np.float32([RED, 1 - RED]), [1, 0], images, poses, trials.Rig())
+    problem = (
+        key,
+        redness,
+        np.float32([RED, 1 - RED]),
+        Aim(Imitate, np.int32([1, 0])),
+        images,
+        poses,
+        Rig(),
+    )
     expected, done = trials.run_trials(*problem), []
-    monkeypatch.setattr(trials, "device_count", lambda: devices)
+    monkeypatch.setattr(trial_plan, "device_count", lambda: devices)
     got = trials.run_trials(*problem, done.append)
     np.testing.assert_allclose(got.margins, expected.margins, atol=1e-4)
     assert len(np.unique(expected.margins.round(3))) == sum(done) == 2 * count * 7
@@ -60,7 +73,7 @@ def test_success_ends_where_the_projected_area_says(key, redness):
 
 def test_random_places_fill_the_frame_and_stay_inside_it(key):
     view = (Camera(), 2.0, (100, 224))
-    poses = PoseRange(z=(5, 9)).sample(key, (3000,), *view)
+    poses = PoseRange(z=(5, 9)).sample(key, (3000,), Rig(), view[2])
     corners = jax.vmap(lambda pose: patch3d.project_corners(pose, *view))(poses)
     np.testing.assert_allclose(
         [corners.min((0, 1)), corners.max((0, 1))], [[0, 0], [224, 100]], atol=0.5
@@ -133,3 +146,33 @@ def test_the_worst_pose_is_the_farthest_and_most_slanted(key, redness):
 def test_impossible_poses_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_an_untargeted_sweep_judges_each_photo_against_its_own_prediction(key, redness):
+    images = np.stack([GREY[0], np.broadcast_to(np.float32([1, 0, 0]), GREY[0].shape)])
+    grid = PoseGrid(yaw_deg=[0, 85], x=0, y=0)
+    swept = patch3d.sweep_poses(key, redness, RED, images, grid=grid, goal="misclassify")
+    assert swept.predictions.tolist() == [[1, 0], [1, 1]]
+    assert swept.verdicts.tolist() == [[True, False], [False, False]]
+    with pytest.raises(ValueError, match="target has no effect"):
+        patch3d.sweep_poses(key, redness, RED, images, "red", grid, goal="misclassify")
+    with pytest.raises(ValueError, match="needs a target"):
+        patch3d.sweep_poses(key, redness, RED, images, grid=grid)
+
+
+@pytest.mark.parametrize(("photos", "advantage"), [(12, 1.0), (40, 0.0), (100, 4.0)])
+def test_a_paired_gains_interval_covers_the_true_gain(photos, advantage):
+    rng = np.random.default_rng(0)
+
+    def chances(count):
+        ease = rng.normal(-1, 2, (count, 1))  # Some photos are easy for both patches.
+        return expit(ease + advantage), expit(ease)
+
+    ours, control = chances(10**6)
+    truth = ours.mean() - control.mean()
+    gains = [
+        paired_gain(*(rng.random((photos, 4)) < chance for chance in chances(photos)))
+        for _ in range(500)
+    ]
+    assert np.mean([gain["low"] <= truth <= gain["high"] for gain in gains]) > 0.93
+    assert np.mean([gain["high"] - gain["low"] for gain in gains]) < 1.8 / np.sqrt(photos)

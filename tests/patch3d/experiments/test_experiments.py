@@ -9,8 +9,8 @@ from PIL import Image
 import patch3d
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.data.images import read_photos
-from patch3d.experiments.screening import tiers
 from patch3d.experiments.shared import patch_bank
+from patch3d.experiments.shared.ranking import tiers
 from patch3d.optimization.trainer import PatchTrainer
 from patch3d.runner.main import main
 
@@ -75,8 +75,8 @@ def test_a_transferred_file_scores_what_its_eight_bits_give_on_other_photos(
     assert metrics["success_without_patch"]["total"] == 4
     page = (tmp_path / "report.html").read_text()
     for words in (
-        "any other error is a failure",
-        "target class without a patch",
+        "predicts the target, and fails otherwise",
+        "whatever the model makes of it without a patch",
         "of 40; 95% interval",
     ):
         assert words in page

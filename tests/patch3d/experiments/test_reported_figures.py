@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 import patch3d
-from patch3d.experiments import EXPERIMENTS, tables
+from patch3d.experiments import EXPERIMENTS
 from patch3d.experiments.patch import PatchSettings
-from patch3d.experiments.shared import photo_inputs
+from patch3d.experiments.shared import photo_inputs, study_sweeps
 from patch3d.experiments.transfer import TransferExperiment, TransferSettings
 from patch3d.reporting.report import Findings
 from patch3d.runner import flags
@@ -186,7 +186,7 @@ def test_evaluating_a_screening_run_ranks_with_the_model_that_it_names(tmp_path,
 def test_the_tables_compare_with_the_same_light_and_keep_the_ranking_apart(
     tmp_path, folder, monkeypatch
 ):
-    monkeypatch.setattr(tables, "_PHOTOS_PER_STEP", 2)
+    monkeypatch.setattr(study_sweeps, "_PHOTOS_PER_STEP", 2)
     run, inputs = tmp_path / "run", ["--model=plain", f"--images={folder}", "--tier_size=1"]
     study = ["--experiment=tables", "--studies=roll", "--ranges=widest", "--sweep_points=2"]
     # The patch is too small to matter, so only another draw of the light could change a prediction.
@@ -239,3 +239,26 @@ def test_the_documented_command_gives_the_papers_recipe():
     texts = read_arguments(shlex.split(line))
     del texts["workdir"], texts["experiment"]
     assert flags.apply(PatchSettings(), texts).values().items() >= patch3d.PAPER_RECIPE.items()
+
+
+def test_an_untargeted_patch_stands_beside_a_grey_one(tmp_path, folder):
+    findings = scored(
+        tmp_path, folder, Image.new("RGB", (4, 4), "white"), goal="misclassify", target=None
+    )
+    metrics = findings.metrics
+    # White turns every dark photo light. Grey leaves each on its own side of the middle.
+    assert metrics["success"] == metrics["changed"]
+    assert (metrics["success"]["count"], metrics["success"]["total"]) == (16, 24)
+    assert metrics["success_with_grey_patch"]["count"] == 0
+    assert metrics["success_without_patch"]["count"] == 0
+    gain = metrics["gain_over_grey_patch"]
+    assert 0 < gain["low"] < gain["value"] == 16 / 24 < gain["high"]
+
+
+def test_an_untargeted_run_drops_a_presets_target_and_refuses_a_typed_one(tmp_path, folder, capsys):
+    inputs = ["--preset=patch_quick", "--model=plain", f"--images={folder}", "--goal=misclassify"]
+    assert command("train", tmp_path / "typed", *inputs, *TOY, "--target=red") == 2
+    assert "--target has no effect" in capsys.readouterr().err
+    assert command("train", tmp_path / "run", *inputs, *TOY) == 0
+    assert command("eval", tmp_path / "run") == 0
+    assert "Success of a grey patch" in capsys.readouterr().out

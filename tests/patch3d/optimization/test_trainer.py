@@ -8,7 +8,7 @@ import patch3d
 from patch3d import Camera, PoseRange
 from patch3d.data.listing import list_images
 from patch3d.data.photos import PhotoStream
-from patch3d.optimization.config import PatchConfig
+from patch3d.optimization.config import PatchConfig, PatchKeywords
 from patch3d.optimization.penalties import total_variation
 from patch3d.optimization.trainer import PatchTrainer
 
@@ -55,9 +55,9 @@ def test_patches_are_the_same_together_alone_in_chunks_and_streamed(key, small_m
     config = PatchConfig(3, 4, resolution=8, side=4)
     stream = PhotoStream(list_images(None), classifier.preprocessing)
     ranges = [PoseRange(), PoseRange(roll_deg=(-90, 90))]
-    trainer = PatchTrainer.create(key, classifier, [0, 2], ranges, Camera(), config)
+    trainer = PatchTrainer.create(key, [classifier], [0, 2], ranges, Camera(), config)
     together = trainer.advance(stream, trainer.advance(stream, trainer.start(), 1), 2)
-    alone = patch3d.optimize_patch(key, classifier, stream[:], 2, ranges[1], **config.values())
+    alone = patch3d.optimize_patch(key, classifier, stream[:], 2, ranges[1], config=config)
     np.testing.assert_allclose(together.patch[1, 1], alone.patch, atol=2e-3)
     np.testing.assert_allclose(together.losses[1, 1], alone.losses, rtol=1e-3)
     assert np.abs(together.patch[1, 0] - alone.patch).mean() > 0.05
@@ -108,3 +108,32 @@ def test_the_printing_terms_smooth_the_patch_and_pull_it_to_the_palette(key):
 def test_total_variation_of_a_ramp_is_its_slope():
     ramp = np.add.outer(0.03 * np.arange(5), 0.04 * np.arange(6))[..., None] * np.eye(3)[0]
     np.testing.assert_allclose(total_variation(ramp)[:-1, :-1], 0.05, atol=1e-6)
+
+
+def test_an_untargeted_patch_changes_predictions_and_its_step_traces_once(key):
+    traces = []
+
+    def logits(images):
+        traces.append(images.shape)
+        red = (images[..., 0] - images[..., 1:].mean(-1)).mean((1, 2))
+        return jax.numpy.stack([0 * red, 100 * (red - 0.02)], -1)
+
+    classifier = patch3d.Classifier.from_function(logits, 2)
+    images = np.full((4, 32, 32, 3), 0.5, np.float32)
+    config = PatchConfig(steps=12, resolution=4)
+    trainer = PatchTrainer.create(
+        key, [classifier], None, [PoseRange()], Camera(), config, goal="misclassify"
+    )
+    state = trainer.advance(images, trainer.start(), 1)
+    traced = len(traces)
+    state = trainer.advance(images, trainer.advance(images, state, 4), 7)
+    assert len(traces) == traced
+    for patch, expected in [(state.patch[0, 0], 1), (trainer.start().patch[0, 0], 0)]:
+        assert (
+            classifier(patch3d.render_patch(patch, images[0], patch3d.Pose())[None]).argmax()
+            == expected
+        )
+
+
+def test_the_keywords_are_the_settings():
+    assert PatchKeywords.__annotations__.keys() == PatchConfig().declared().keys()

@@ -10,7 +10,7 @@ from patch3d import Camera, Conditions, Pose, PoseRange, project_corners, render
 from patch3d.core.warp import project, resample
 from patch3d.core.windows import paste
 from patch3d.data.patch_file import outline
-from patch3d.rendering.render import Rig, patch_extents
+from patch3d.rendering.rig import Rig
 
 angles = st.floats(-75, 75)
 poses = st.builds(
@@ -119,8 +119,8 @@ def test_the_training_window_holds_every_pose_of_its_range(yaw, pitch, roll, nea
     yaws, pitches = (tuple(sorted((angle, -20.0))) for angle in (yaw, pitch))
     ranges = PoseRange(yaws, pitches, (-roll, roll), z=(near, near + 3))
     view = (Camera(fov_deg, aim), 2.0, (224, 200))
-    drawn = patch_extents(ranges.sample(jax.random.key(0), (4000,), *view), *view)
     rig = Rig(view[0])
+    drawn = rig.extents(ranges.sample(jax.random.key(0), (4000,), rig, view[2]), view[2])
     assert np.all(ranges.window(rig, view[2]) >= rig.needed_pixels(np.max(drawn, 0), view[2]))
 
 
