@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+import artifact_design as ad
 import patch3d
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.data.images import read_photos
 from patch3d.data.listing import list_images
 from patch3d.models.description import Inputs
+from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.models.networks.network import ModelSpec
 from patch3d.models.networks.trainable import Trainable
 from patch3d.models.networks.weights import save_model
@@ -67,6 +69,30 @@ def quick_compiling():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="module")
+def toy_architectures():
+    """Puts networks that compile far sooner in the place of two built-in architectures."""
+
+    def toy(layers, x, num_classes):
+        x = layers.relu(layers.conv(x, "conv", "norm", features=4, size=7, stride=4))
+        return layers.dense(x, "fc", num_classes)
+
+    def linear(layers, x, num_classes):
+        return layers.dense(layers.conv(x, "conv", "norm", 2, size=1, stride=4), "fc", num_classes)
+
+    with pytest.MonkeyPatch.context() as patcher:
+        patcher.setitem(ARCHITECTURES, "resnet101", toy)
+        patcher.setitem(ARCHITECTURES, "resnet152", linear)
+        yield
+
+
+@pytest.fixture(scope="session")
+def two_signs(tmp_path_factory):
+    """The flag for a standard of two of gtsrb7's signs."""
+    standard = ad.Standard("two", ad.load_standard().signs[1:3])
+    return f"--standard={ad.save_standard(tmp_path_factory.mktemp('two'), standard)}"
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,7 @@ from patch3d.runner.run import Run
 
 @dataclasses.dataclass(frozen=True)
 class LegibilitySettings(Settings):
-    """A floor is the least contrast ratio that a search must keep between a colour and its ground."""
+    """A floor is the least contrast that a search must keep between a colour and its ground."""
 
     seed: int = seed_setting()
     seeds: int = seeds_setting()

@@ -111,7 +111,7 @@ class ColorSearch:
     def _synthesizer(self) -> Synthesizer:
         return cast(Synthesizer, self.trainer.source)
 
-    def _keys(self) -> PRNGKeyArray:
+    def _keys(self) -> Array:
         """Two keys: that of the first colours, and that of the updates."""
         return jax.random.split(jax.random.fold_in(self.trainer.key, _COLOR_SALT))
 

@@ -168,12 +168,12 @@ def test_a_keyword_that_the_attacks_would_ignore_is_refused(key, attacks, settin
         ad.evaluate(key, LINEAR, IMAGES, LABELS, attacks, **settings)
 
 
-def test_a_whole_config_may_be_given_as_keywords(key):
+def test_keywords_override_a_config_and_are_checked_against_it(key):
     config = ad.AttackConfig(attacks="pgd", epsilon=EPSILON)
-    result = ad.evaluate(key, LINEAR, IMAGES, LABELS, **config.values())
+    result = ad.evaluate(key, LINEAR, IMAGES, LABELS, config=config)
     np.testing.assert_array_equal(result.robust, DISTANCES > EPSILON)
     with pytest.raises(ValueError, match="area has no effect"):
-        ad.evaluate(key, LINEAR, IMAGES, LABELS, **config.values() | {"area": 0.3})
+        ad.evaluate(key, LINEAR, IMAGES, LABELS, config=config, area=0.3)
 
 
 def test_a_keyword_that_training_or_a_curve_would_ignore_is_refused(key):

@@ -9,14 +9,9 @@ from artifact_design.experiments import EXPERIMENTS
 from artifact_design.search.color_vision import contrast
 from patch3d.runner.main import main
 
-TOY = ["--architecture=small_cnn", "--steps=2", "--batch_size=2", "--attack_steps=1"]
+pytestmark = pytest.mark.usefixtures("toy_architectures", "quick_compiling")
 
-
-@pytest.fixture(scope="module")
-def two_signs(tmp_path_factory):
-    whole = ad.load_standard()
-    standard = ad.Standard("two", whole.signs[1:3])
-    return f"--standard={ad.save_standard(tmp_path_factory.mktemp('two'), standard)}"
+TOY = ["--architecture=resnet101", "--steps=2", "--batch_size=2", "--attack_steps=1"]
 
 
 def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two_signs, tmp_path):
@@ -42,7 +37,7 @@ def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two
     first, second = metrics["order"]
 
     def standard(arm):
-        return ad.load_standard(tmp_path / f"models/small_cnn_{arm}_1_run1")
+        return ad.load_standard(tmp_path / f"models/resnet101_{arm}_1_run1")
 
     original = ad.load_standard(tmp_path / "original")
     cells = {c["arm"]: c for c in metrics["cells"]}
@@ -58,7 +53,7 @@ def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two
     np.testing.assert_array_equal(standard("retrained").colors, standard("optimized").colors)
 
     def robust(name):
-        lines = (tmp_path / f"models/small_cnn_{name}/images.csv").read_text().splitlines()
+        lines = (tmp_path / f"models/resnet101_{name}/images.csv").read_text().splitlines()
         return np.mean([int(row["robust"]) for row in csv.DictReader(lines)])
 
     gains = [robust(f"optimized_1_run{i}") - robust(f"original_0_run{i}") for i in (0, 1)]
