@@ -48,7 +48,7 @@ _jax.make_gloo_tcp_collectives = functools.partial(
     _jax.make_gloo_tcp_collectives, hostname="127.0.0.1"
 )
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core.main import main
+from patch3d.runner.main import main
 sys.exit(main(EXPERIMENTS, sys.argv[1:]))
 """
 

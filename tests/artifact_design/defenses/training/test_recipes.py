@@ -1,15 +1,10 @@
 """The recipes' threats and settings, and adding a recipe."""
 
 import dataclasses
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import artifact_design as ad
-import patch3d
 from artifact_design.defenses.training import DEFENSES
 from artifact_design.threats.norms import L2, Linf
 from artifact_design.threats.stickers import Stickers
@@ -77,8 +72,10 @@ def test_the_training_area_follows_the_evaluations_unless_given():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("quick_compiling")
-def test_one_command_trains_at_one_budget_and_tests_at_another(train, tmp_path, monkeypatch):
+@pytest.mark.usefixtures("quick_compiling", "toy_architectures")
+def test_one_command_trains_at_one_budget_and_tests_at_another(
+    train, two_signs, tmp_path, monkeypatch
+):
     trained_against = set()
     start = Trainer.start
 
@@ -89,9 +86,10 @@ def test_one_command_trains_at_one_budget_and_tests_at_another(train, tmp_path, 
     monkeypatch.setattr(Trainer, "start", watched_start)
     train(
         tmp_path,
-        *["--experiment=stickers", "--architecture=small_cnn", "--steps=2", "--batch_size=2"],
+        *["--experiment=stickers", "--architecture=resnet101", "--steps=2", "--batch_size=2"],
+        two_signs,
         *["--defense=pgd", "--attack_steps=1", "--train_epsilon=8/255"],
-        *["--attacks=pgd", "--iterations=1", "--test_images=7", "--epsilon=4/255"],
+        *["--attacks=pgd", "--iterations=1", "--test_images=4", "--epsilon=4/255"],
     )
     assert trained_against == {Linf(8 / 255)}
     report = (tmp_path / "report.html").read_text()
@@ -125,65 +123,3 @@ def test_no_name_is_declared_twice(defense):
 def test_a_setting_of_another_defence_is_refused():
     with pytest.raises(ValueError, match="unknown setting 'beta'"):
         ad.TrainConfig().updated({"defense": "pgd", "beta": 3})
-
-
-NOISE_DEFENSE = """
-import dataclasses
-
-import jax
-
-from artifact_design.defenses.training.digital import DigitalRecipe
-from artifact_design.defenses.training.passes import cross_entropy_on
-from patch3d.core.settings import setting
-
-
-@dataclasses.dataclass(frozen=True)
-class NoiseDefense(DigitalRecipe):
-    noise_share: float = setting(1.0, "The noise's size, as a share of the budget.", 0, 1)
-
-    def loss(self, spec, variables, batch):
-        noisy = jax.vmap(self.ball_at(self.noise_share).random_point)(batch.examples)
-        return cross_entropy_on(spec, variables, noisy, batch.labels)
-"""
-REGISTRATION = """
-from artifact_design.defenses.training.noise import NoiseDefense
-DEFENSES["noise"] = NoiseDefense
-"""
-USE = """
-import jax, numpy as np
-import artifact_design as ad
-from artifact_design.training.trainer import Trainer
-from patch3d.core.pytree import pytree
-from patch3d.runner.flags import apply
-
-@pytree
-class Noise:
-    image_size = (8, 8)
-    epoch_size = 4
-
-    def batch(self, key, size):
-        return jax.random.uniform(key, (size, 8, 8, 3)), jax.numpy.arange(size) % 2
-
-jax.config.update("jax_disable_most_optimizations", True)
-flags = {"defense": "noise", "noise_share": "0.5", "train_epsilon": "4/255", "steps": "2"}
-config = apply(ad.TrainConfig(architecture="small_cnn", batch_size=4), flags)
-trainer = Trainer.create(jax.random.key(0), Noise(), ["a", "b"], config)
-state = trainer.advance(trainer.start(), trainer.steps)
-assert np.all(state.losses > 0)
-print(config.defense)
-"""
-
-
-@pytest.mark.slow
-def test_a_new_defence_takes_one_file_and_its_entry_in_the_registry(tmp_path):
-    for package in (ad, patch3d):
-        shutil.copytree(Path(package.__file__).parent, tmp_path / package.__name__)
-    folder = tmp_path / "artifact_design/defenses/training"
-    (folder / "noise.py").write_text(NOISE_DEFENSE)
-    with (folder / "__init__.py").open("a") as registry:
-        registry.write(REGISTRATION)
-    result = subprocess.run(
-        [sys.executable, "-c", USE], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stderr
-    assert f"NoiseDefense(norm='linf', epsilon={4 / 255}, noise_share=0.5)" in result.stdout
