@@ -23,10 +23,8 @@ from patch3d.models.networks.trainable import Trainable
 from patch3d.models.networks.weights import save_model
 from patch3d.runner.main import main
 
-# Most of the tests' time is compiling. These halve it, and cost little at the tests' sizes.
+# Most of the tests' time is compiling. These shorten it, and cost little at the tests' sizes.
 QUICK_XLA = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
-if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know.
-    QUICK_XLA += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_XLA)
 # Else the command line would choose, if it ran first. test_devices.py sets its own.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")

@@ -93,7 +93,7 @@ def colors_on(region: Region, ground: Color) -> list[Color]:
     samples = colors[flat]
     _, tones = np.unique(np.round(_TONES * samples), axis=0, return_inverse=True)
     counts = np.bincount(tones)
-    shown = np.flatnonzero(counts >= min(_SHOWN * len(samples), counts.max()))
+    shown = np.flatnonzero(counts >= min(_SHOWN * len(samples), int(counts.max())))
     return [tuple(np.median(samples[tones == tone], 0).tolist()) for tone in shown]
 
 

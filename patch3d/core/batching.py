@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ import numpy as np
 from jax import lax
 
 from patch3d.core.sharding import device_count, on_each_device, pad_to_multiple, replicate
-
-T = TypeVar("T")
 
 MAX_BYTES_IN_MEMORY = 8 * 2**30
 """The most that one set of images may take in memory. Larger sets are streamed or refused."""
@@ -54,7 +52,7 @@ def index_blocks(count: int, size: int) -> Iterator[np.ndarray]:
         yield np.minimum(np.arange(start, start + size), count - 1)
 
 
-def prefetched(start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[T, Any]]:
+def prefetched[T](start: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[T, Any]]:
     """Each item with its result, where `start` loads an item and dispatches it to the device.
 
     The next item is loaded while the device works on this one, and none further ahead.

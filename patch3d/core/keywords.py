@@ -4,14 +4,14 @@ import inspect
 import textwrap
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from patch3d.core.settings import Declared, Settings
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def lists_settings(*defaults: Settings) -> Callable[[Function], Function]:
+def lists_settings[Function: Callable[..., Any]](
+    *defaults: Settings,
+) -> Callable[[Function], Function]:
     """Spells out `**settings: Unpack[Keywords]` in a function's signature and docstring.
 
     Editors and mypy read the `TypedDict` that `Keywords` names. This gives `help()` and notebooks

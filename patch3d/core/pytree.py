@@ -1,11 +1,9 @@
 """Frozen dataclasses that JAX can trace."""
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
-
-T = TypeVar("T")
 
 
 def static(**kwargs: Any) -> Any:
@@ -14,7 +12,7 @@ def static(**kwargs: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """Makes `cls` a frozen dataclass whose fields are leaves unless `static`."""
     fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
     statics = [field.name for field in fields if field.metadata.get("static")]

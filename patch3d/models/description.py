@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import numpy as np
 from jaxtyping import Array
@@ -23,7 +23,6 @@ DEFAULT_MODEL = "timm/resnet50.tv_in1k"
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
-Images = TypeVar("Images", Array, np.ndarray)
 
 ASSUMPTIONS = {
     "imagenet": {
@@ -145,7 +144,7 @@ class Inputs:
     bgr: bool = dataclasses.field(default=False, repr=False)
     choices: tuple[str, ...] = dataclasses.field(default=(), repr=False)
 
-    def normalize(self, images: Images) -> Images:
+    def normalize[Images: (Array, np.ndarray)](self, images: Images) -> Images:
         scaled = (images - np.array(self.mean, images.dtype)) / np.array(self.std, images.dtype)
         return scaled[..., ::-1] if self.bgr else scaled
 

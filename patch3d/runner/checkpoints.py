@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ _CHUNK_SECONDS = 4.0  # Each call to the device has a fixed cost; progress shows
 _CHUNK_GROWTH = 8  # A call has at most this many times the steps of the one before.
 _CURVE_POINTS = 2000
 
-State = TypeVar("State")
-
 
 class Checkpoints:
     """The saved states of a run's trainings, each of which has a name."""
@@ -33,7 +31,7 @@ class Checkpoints:
         self._run_folder = run_folder
         self._trash = trash
 
-    def train(
+    def train[State](
         self, name: str, state: State, advance: Callable[[State, int], State], steps: int
     ) -> State:
         """Advances `state` until `state.step == steps`, from the last checkpoint if any."""
@@ -50,7 +48,7 @@ class Checkpoints:
             shutil.rmtree(kept.rename(doomed))
 
 
-def advance_saving(
+def advance_saving[State](
     folder: Path, name: str, state: State, advance: Callable[[State, int], State], steps: int
 ) -> State:
     """Advances `state`, which has `losses`, to `steps`, from the last checkpoint if any.
@@ -138,7 +136,7 @@ def _save(manager: Any, step: int, state: Any, run_folder: Path) -> None:
         ) from None
 
 
-def _restored(manager: Any, step: int, like: State) -> State:
+def _restored[State](manager: Any, step: int, like: State) -> State:
     """The state of a checkpoint. It passes through the host, so any devices can take it."""
     import orbax.checkpoint as ocp
 

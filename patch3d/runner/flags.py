@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from absl import flags
 
@@ -15,8 +15,6 @@ from patch3d.core.errors import InputError
 from patch3d.core.settings import ClassChoice, Declared, Names, Settings, refuse_ignored
 from patch3d.runner.arguments import FlagTexts, command_flags
 from patch3d.runner.flagfiles import Located, locate, locating
-
-S = TypeVar("S", bound=Settings)
 
 
 class _Parser(flags.ArgumentParser):
@@ -68,7 +66,7 @@ def define(settings: Settings) -> flags.FlagValues:
     return defined
 
 
-def apply(settings: S, texts: FlagTexts, training: bool = True) -> S:
+def apply[S: Settings](settings: S, texts: FlagTexts, training: bool = True) -> S:
     """Returns `settings` with the flags applied, as `Settings.updated` applies values."""
     with _locating_setting(texts):
         settings = settings.chosen(texts)

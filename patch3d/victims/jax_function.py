@@ -1,8 +1,7 @@
 """A user's JAX function, run with our fast CPU kernels or exactly as it is written."""
 
+from collections.abc import Callable
 from typing import Any
-
-from jax.tree_util import Partial
 
 from patch3d.core.errors import InputError
 from patch3d.core.kernels.rewrite import with_our_kernels
@@ -23,7 +22,7 @@ class JaxFunction:
             differently. With `as_written`, nothing is replaced.
     """
 
-    function: Partial
+    function: Callable[..., Any]
     kernels: str = static()
 
     def __post_init__(self) -> None:

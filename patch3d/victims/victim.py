@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -18,18 +18,16 @@ from patch3d.core.sharding import map_on_devices
 from patch3d.core.windows import paste
 from patch3d.victims.preprocessing import Preprocessing
 
-Outputs = TypeVar("Outputs")
-"""A pytree of arrays of fixed shape, whose leading axis counts images: a classifier's logits."""
-
 WindowedOutputs = Callable[[Array, Array, Array], Any]
 """Maps windows (n, wh, ww, c), offsets (n, 2) and source image indices (n,) to outputs."""
 
 
 @pytree
-class Victim(abc.ABC, Generic[Outputs]):
+class Victim[Outputs](abc.ABC):
     """Attacks never read a victim's outputs themselves. They hand them to a `Goal`.
 
-    It is a pytree, so that weights enter jitted functions as arguments, not as constants.
+    `Outputs` is a pytree of arrays of fixed shape, whose leading axis counts images.
+    The victim is a pytree too, so that its weights enter jitted functions as arguments.
 
     Attributes:
         forward: Maps a batch of images in [0, 1] to outputs, normalisation included. It is

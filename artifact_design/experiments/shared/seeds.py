@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from artifact_design.experiments.shared.held_out import HeldOutAttacks
 from artifact_design.experiments.shared.model_store import ModelStore
 from patch3d.core.settings import setting
 from patch3d.reporting.report import Block, Table
-
-Design = TypeVar("Design")  # Whatever an experiment tells its designs apart by.
 
 
 def seeds_setting() -> Any:
@@ -58,7 +56,7 @@ def best_seed(runs: Sequence[Scored]) -> Scored:
 
 
 @dataclasses.dataclass(frozen=True)
-class SeedResults(Generic[Design]):
+class SeedResults[Design]:
     """The evaluation of every model of an experiment.
 
     Attributes:
@@ -85,7 +83,7 @@ class SeedResults(Generic[Design]):
         return [run for runs in self.by_design.values() for run in runs]
 
 
-def assess_over_seeds(
+def assess_over_seeds[Design](
     attacks: HeldOutAttacks,
     models: ModelStore,
     folders: Mapping[Design, Sequence[str]],

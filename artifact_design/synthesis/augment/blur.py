@@ -64,7 +64,7 @@ def downsampling_matrix(length: int, *, factor: Scalar) -> Float[Array, "length 
     return enlarge @ shrink
 
 
-def _tent(distance: Array) -> Array:
+def _tent(distance: ArrayLike) -> Array:
     """The weight that linear interpolation gives to a pixel at this distance."""
     return (1 - jnp.abs(distance)).clip(0)
 

@@ -3,11 +3,8 @@
 import dataclasses
 import sys
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass
@@ -26,7 +23,7 @@ class Chunks:
     smallest: int = 1
     largest: int = sys.maxsize
 
-    def map(
+    def map[T](
         self,
         function: Callable[..., T],
         *arrays: np.ndarray,

@@ -6,12 +6,10 @@ inference (`folded`), inference on a small edit (`windowed`), certificates (`bou
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
-
-T = TypeVar("T")
+from typing import Any, Protocol
 
 
-class Layers(Protocol[T]):
+class Layers[T](Protocol):
     """The operations that an architecture may use on its feature maps `T`."""
 
     def conv(self, x: T, name: str, norm: str, features: int, size: int, stride: int = 1) -> T:

@@ -139,7 +139,7 @@ def save_model(folder: Path, spec: ModelSpec, variables: Variables) -> None:
     tensors = {}
     for path, leaf in jax.tree.leaves_with_path(variables):
         name = _torch_name(path)
-        value = np.asarray(leaf).transpose(np.argsort(_FROM_TORCH_AXES[leaf.ndim]))
+        value = np.asarray(leaf).transpose(np.argsort(_FROM_TORCH_AXES[leaf.ndim]).tolist())
         if name == _VGG_FLATTENED:
             by_position = value.reshape(len(value), -1, VGG_LAST_FEATURES)
             value = by_position.swapaxes(1, 2).reshape(value.shape)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from patch3d.models.networks.layers import Layers, T
+from patch3d.models.networks.layers import Layers
 
 _STEM_FEATURES = 32
 _HEAD_FEATURES = 1280
@@ -29,7 +29,7 @@ MOBILENET_STAGES = (
 )
 
 
-def mobilenet_v2(layers: Layers[T], x: T, num_classes: int) -> T:
+def mobilenet_v2[T](layers: Layers[T], x: T, num_classes: int) -> T:
     """Blocks that widen the maps, filter each channel alone, and narrow the maps again."""
     channels = _STEM_FEATURES
     x = layers.conv(x, "features.0.0", "features.0.1", channels, size=3, stride=2)
@@ -45,7 +45,7 @@ def mobilenet_v2(layers: Layers[T], x: T, num_classes: int) -> T:
     return layers.dense(layers.average(x), "classifier.1", num_classes)
 
 
-def _branch(layers: Layers[T], x: T, index: int, channels: int, features: int, stride: int) -> T:
+def _branch[T](layers: Layers[T], x: T, index: int, channels: int, features: int, stride: int) -> T:
     name = f"features.{index}.conv"
     part = 0  # torchvision numbers the parts of a block.
     if index > 1:  # The first block does not widen.

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from patch3d.models.networks.layers import Layers, T
+from patch3d.models.networks.layers import Layers
 
 _STEM_FEATURES = 64
 _EXPANSION = 4  # A bottleneck works on this many times fewer channels than it returns.
@@ -26,7 +26,7 @@ class ResNet:
         first = _STEM_FEATURES * (_EXPANSION if self.bottleneck else 1)
         return [first * 2**stage for stage in range(len(self.depths))]
 
-    def __call__(self, layers: Layers[T], x: T, num_classes: int) -> T:
+    def __call__[T](self, layers: Layers[T], x: T, num_classes: int) -> T:
         branch = _bottleneck if self.bottleneck else _basic
         channels = _STEM_FEATURES
         x = layers.conv(x, "conv1", "bn1", channels, size=7, stride=2)
@@ -45,12 +45,12 @@ class ResNet:
         return layers.dense(layers.average(x), "fc", num_classes)
 
 
-def _basic(layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
+def _basic[T](layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
     x = layers.relu(layers.conv(x, f"{name}.conv1", f"{name}.bn1", features, 3, stride))
     return layers.conv(x, f"{name}.conv2", f"{name}.bn2", features, 3)
 
 
-def _bottleneck(layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
+def _bottleneck[T](layers: Layers[T], x: T, name: str, features: int, stride: int) -> T:
     narrow = features // _EXPANSION
     x = layers.relu(layers.conv(x, f"{name}.conv1", f"{name}.bn1", narrow, 1))
     x = layers.relu(layers.conv(x, f"{name}.conv2", f"{name}.bn2", narrow, 3, stride))
