@@ -89,6 +89,20 @@ def toy_architectures():
         yield
 
 
+@pytest.fixture(scope="module")
+def toy_augmentation():
+    """For tests of what happens around synthesis. The real augmentations are slow to compile."""
+
+    def darken(key, image, strengths, needed=None):
+        return image * (1 - 0.3 * strengths.max())
+
+    jax.clear_caches()  # Traced programs hold the function that they were traced with.
+    with pytest.MonkeyPatch.context() as patcher:
+        patcher.setattr("artifact_design.synthesis.synthesizer.augment", darken)
+        yield
+    jax.clear_caches()
+
+
 @pytest.fixture(scope="session")
 def two_signs(tmp_path_factory):
     """The flag for a standard of two of gtsrb7's signs."""

@@ -10,7 +10,10 @@ from artifact_design.experiments import EXPERIMENTS
 from patch3d.runner import catalogue, flags
 from patch3d.runner.arguments import parse_command, preset_files
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_architectures", "quick_compiling")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.usefixtures("toy_architectures", "toy_augmentation", "quick_compiling"),
+]
 
 # Each is given wherever it has an effect. All presets share these shapes, and so their programs.
 SIZES = {

@@ -13,7 +13,7 @@ from artifact_design.synthesis.synthesizer import Synthesizer
 from patch3d.runner.arguments import read_arguments
 from patch3d.runner.flags import apply
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = pytest.mark.usefixtures("quick_compiling", "toy_augmentation")
 
 TOY = {"architecture": "small_cnn", "batch_size": 32, "attack_steps": 1}
 

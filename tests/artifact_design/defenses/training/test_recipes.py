@@ -72,7 +72,7 @@ def test_the_training_area_follows_the_evaluations_unless_given():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("quick_compiling", "toy_architectures")
+@pytest.mark.usefixtures("quick_compiling", "toy_architectures", "toy_augmentation")
 def test_one_command_trains_at_one_budget_and_tests_at_another(
     train, two_signs, tmp_path, monkeypatch
 ):
