@@ -23,7 +23,8 @@ from artifact_design.threats.kinds import NORM_BALL, STICKERS
 from artifact_design.threats.norms import Norm
 from patch3d.core.errors import InputError
 from patch3d.core.names import hint
-from patch3d.core.settings import ClassChoice, Names, Settings, option
+from patch3d.core.setting_values import ClassChoice, Names
+from patch3d.core.settings import Settings, option
 from patch3d.goals import GOALS, Goal
 
 _RAND_PASSES = 20

@@ -21,7 +21,8 @@ from artifact_design.experiments.shared.standard_inputs import (
 )
 from artifact_design.experiments.shared.workload import Workload
 from artifact_design.search.color_config import ColorConfig
-from patch3d.core.settings import Numbers, Settings, setting
+from patch3d.core.setting_values import Numbers
+from patch3d.core.settings import Settings, setting
 from patch3d.reporting import plots
 from patch3d.reporting.report import Block, Figure, Findings, Table
 from patch3d.runner.dry_run import Work

@@ -24,7 +24,8 @@ from patch3d.core.checks import as_float
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.names import listed
-from patch3d.core.settings import Names, Settings, option, setting
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings, option, setting
 from patch3d.core.statistics import format_rate, rate
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.reporting import plots
@@ -66,8 +67,8 @@ class RealismSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        rows = listed(",".join(self.rows), [_PHOTO_ROW, *DEFENSES], "row")
-        object.__setattr__(self, "rows", tuple(rows))
+        rows = listed(self.rows, [_PHOTO_ROW, *DEFENSES], "row")
+        object.__setattr__(self, "rows", rows)
 
     def unused(self) -> dict[str, str]:
         if any("attack_steps" in self.training(row).declared() for row in self.rows):

@@ -24,7 +24,8 @@ from artifact_design.experiments.shared.workload import Workload
 from artifact_design.search.color_config import LAST_WEIGHTS, ColorConfig
 from artifact_design.training.config import TrainConfig
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Names, Settings
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings
 from patch3d.core.statistics import Rate, format_rate
 from patch3d.reporting.report import Block, Findings, Table
 from patch3d.runner.dry_run import Work

@@ -10,7 +10,8 @@ from jaxtyping import Array
 from artifact_design.search.color_limits import ColorLimits
 from artifact_design.training.config import TrainConfig, TrainKeywords
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Names, Settings, setting
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings, setting
 
 LAST_WEIGHTS = "a colour search always keeps its last weights"
 

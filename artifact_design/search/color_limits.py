@@ -3,7 +3,8 @@
 import dataclasses
 
 from patch3d.core.color import parse_palette
-from patch3d.core.settings import Names, Settings, setting
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings, setting
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,8 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from patch3d.core.settings import Declared, Settings
+from patch3d.core.setting_values import Declared
+from patch3d.core.settings import Settings
 
 
 def lists_settings[Function: Callable[..., Any]](
@@ -38,7 +39,7 @@ def lists_settings[Function: Callable[..., Any]](
             )
             for name, annotation in typing.get_type_hints(keywords).items()
         ]
-        entries = "\n".join(_entry(each.name, declared[each.name]) for each in parameters)
+        entries = "\n".join(_entry(keyword.name, declared[keyword.name]) for keyword in parameters)
         function.__doc__ = f"{inspect.getdoc(function)}\n\nSettings:\n{entries}"
         function.__signature__ = signature.replace(parameters=named + parameters)  # type: ignore[attr-defined]
         return function

@@ -23,10 +23,10 @@ def _did_you_mean(word: str, known: Collection[str], most: int) -> str | None:
     return f"did you mean {' or '.join(map(repr, close))}?" if close else None
 
 
-def listed(text: str, known: Collection[str], what: str) -> list[str]:
-    """The distinct words between commas, each of which must be known."""
-    words = list(dict.fromkeys(word.strip().lower() for word in text.split(",") if word.strip()))
-    for word in words or [text]:
+def listed(names: Sequence[str], known: Collection[str], what: str) -> tuple[str, ...]:
+    """The distinct names in lower case. Each must be a known one of `what`, such as "study"."""
+    words = tuple(dict.fromkeys(name.lower() for name in names))
+    for word in words:
         if word not in known:
             raise InputError(f"there is no {what} {word!r}; {hint(word, known)}")
     return words

@@ -2,58 +2,16 @@
 
 import dataclasses
 import functools
-import math
-import numbers
 import operator
-import os
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from patch3d.core.errors import InputError
 from patch3d.core.names import hint
-
-Range = tuple[float, float]
-Numbers = tuple[float, ...]
-Names = tuple[str, ...]
-"""A list of words. It may be given as text with commas between them."""
-
-ClassChoice = str | int
-"""A class's name or index. An index stays an integer, as text is a name if classes are numbered."""
+from patch3d.core.setting_values import Declared, Names, Rule, checked_value
 
 CODE = "python:"  # Begins a value that names code to run.
-
-
-@dataclasses.dataclass(frozen=True)
-class Rule:
-    """What a setting means and which values it takes.
-
-    Attributes:
-        help: One sentence for `--help`.
-        low, high: Inclusive limits.
-        choices: The allowed values, if they are few.
-        evaluation: It can be changed when a finished run is evaluated again.
-        path: It may name a file, which a run then records by its absolute path.
-        describes: The setting that it is about. When that one changes, a saved value lapses.
-        own_name: Its flag, if that is not its field's name. Unless that flag is given, it
-            follows the flag that has its field's name, as `--train_epsilon` follows `--epsilon`.
-    """
-
-    help: str
-    low: float = -math.inf
-    high: float = math.inf
-    choices: tuple[str, ...] = ()
-    evaluation: bool = False
-    path: bool = False
-    describes: str | None = None
-    own_name: str | None = None
-
-    @property
-    def meaning(self) -> str:
-        """The help, with any choices."""
-        return f"{self.help} One of {', '.join(self.choices)}." if self.choices else self.help
 
 
 def setting(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
@@ -72,21 +30,6 @@ def variant(default: "Settings", help: str, kinds: Mapping[str, type["Settings"]
     return dataclasses.field(default=default, metadata={"choice": rule, "kinds": kinds})
 
 
-class Declared(typing.NamedTuple):
-    """One setting of a group, with its present value."""
-
-    field: str
-    kind: Any  # int, float, str, ClassChoice, Range, Numbers or Names
-    optional: bool
-    rule: Rule
-    value: Any
-
-    @property
-    def name(self) -> str:
-        """Its name as a flag, and in a run's record."""
-        return self.rule.own_name or self.field
-
-
 @dataclasses.dataclass(frozen=True)
 class Settings:
     """Fields are `setting`s, or further `Settings` whose names join the same flat namespace.
@@ -102,7 +45,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for declared in self._own():
-            object.__setattr__(self, declared.field, _checked(declared))
+            object.__setattr__(self, declared.field, checked_value(declared))
 
     def _own(self) -> Iterator[Declared]:
         hints = typing.get_type_hints(type(self))
@@ -126,7 +69,7 @@ class Settings:
             if isinstance(value, Settings):
                 changes[field.name] = value
             elif field.name in values:
-                kind = kinds[_checked(self.declared()[field.name]._replace(value=value))]
+                kind = kinds[checked_value(self.declared()[field.name]._replace(value=value))]
                 if type(changes[field.name]) is not kind:
                     changes[field.name] = kind()
         return dataclasses.replace(self, **changes)
@@ -149,7 +92,7 @@ class Settings:
     def accepted(self) -> dict[str, Declared]:
         """Every name that `updated` takes: those that are declared, and those that are followed."""
         declared = self.declared()
-        return {each.field: each for each in declared.values()} | declared
+        return {entry.field: entry for entry in declared.values()} | declared
 
     def values(self) -> dict[str, Any]:
         """Every setting's value by name, nested ones included."""
@@ -158,8 +101,8 @@ class Settings:
     def recorded(self) -> dict[str, Any]:
         """`values` as a run stores them, which is with lists of words as they are typed."""
         return {
-            name: ",".join(each.value) if each.kind == Names and each.value else each.value
-            for name, each in self.declared().items()
+            name: ",".join(entry.value) if entry.kind == Names and entry.value else entry.value
+            for name, entry in self.declared().items()
         }
 
     def updated(self, values: Mapping[str, Any], training: bool = True) -> Self:
@@ -180,20 +123,20 @@ class Settings:
 
     def _own_changes(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """The new values of this group's own fields."""
-        own = list(self._own())
-        followed = {each.field: values[each.field] for each in own if each.field in values}
-        named = {each.field: values[each.name] for each in own if each.name in values}
+        fields = list(self._own())
+        followed = {entry.field: values[entry.field] for entry in fields if entry.field in values}
+        named = {entry.field: values[entry.name] for entry in fields if entry.name in values}
         changes = followed | named
-        for each in own:
-            subject = each.rule.describes
-            if subject not in changes or each.field in named:
+        for entry in fields:
+            subject = entry.rule.describes
+            if subject not in changes or entry.field in named:
                 continue
             # Its value was meant for the subject as it was, or as the followed flags give it.
             old_subject = getattr(self, subject)
             if changes[subject] != followed.get(subject, old_subject):
-                changes.pop(each.field, None)
+                changes.pop(entry.field, None)
             if changes[subject] != old_subject:
-                changes.setdefault(each.field, None)
+                changes.setdefault(entry.field, None)
         return changes
 
     def with_keywords(
@@ -267,62 +210,3 @@ def _without_none(annotation: Any) -> tuple[Any, bool]:
         return annotation, False
     others = [kind for kind in options if kind is not type(None)]
     return functools.reduce(operator.or_, others), True
-
-
-def _checked(declared: Declared) -> Any:
-    """The setting's value in its plain form, or an error that says what it should be."""
-    name, kind, optional, rule, value = declared
-    if value is None and optional:
-        return None
-    if kind == ClassChoice:
-        kind = str if isinstance(value, str) else int
-    if kind is str:
-        return _text(name, value, rule)
-    if kind in (int, float):
-        return _number(name, value, kind, rule)
-    if kind == Names:
-        return _names(name, value)
-    if kind == Numbers:
-        return tuple(_number(name, item, float, rule) for item in np.atleast_1d(value))
-    return _range(name, value, rule)
-
-
-def _text(name: str, value: Any, rule: Rule) -> str:
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(text, str) or not text or (rule.choices and text not in rule.choices):
-        wanted = f"one of {', '.join(rule.choices)}" if rule.choices else "a value"
-        raise InputError(f"{name} is {text!r}; give {wanted}")
-    return text
-
-
-def _range(name: str, value: Any, rule: Rule) -> Range:
-    ends = (value, value) if isinstance(value, numbers.Real) else tuple(value)
-    if len(ends) != 2:
-        raise InputError(f"{name} is {value!r}; give the two ends of a range")
-    low, high = (_number(name, end, float, rule) for end in ends)
-    if low > high:
-        raise InputError(
-            f"{name} range ({low:g}, {high:g}) is reversed; "
-            f"give the smaller end first, as in {high:g},{low:g}"
-        )
-    return low, high
-
-
-def _names(name: str, value: Any) -> Names:
-    is_list = isinstance(value, Iterable) and not isinstance(value, str)
-    words = value if is_list else str(value).split(",")
-    names = tuple(str(word).strip() for word in words if str(word).strip())
-    if value is None or not names:
-        raise InputError(f"{name} is {value!r}; give one or more names, separated by commas")
-    return names
-
-
-def _number(name: str, value: Any, kind: type, rule: Rule) -> Any:
-    value = value.item() if hasattr(value, "item") else value
-    if not isinstance(value, numbers.Real) or not math.isfinite(value) or kind(value) != value:
-        raise InputError(
-            f"{name} is {value!r}; give a {'whole' if kind is int else 'finite'} number"
-        )
-    if not rule.low <= float(value) <= rule.high:
-        raise InputError(f"{name} is {value}; give a value from {rule.low} to {rule.high}")
-    return kind(value)

@@ -9,7 +9,8 @@ import numpy as np
 
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
-from patch3d.core.settings import Names, Settings, setting
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings, setting
 from patch3d.data.files import write_bytes
 from patch3d.data.images import encode_png
 from patch3d.data.patch_file import outline

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from patch3d.core.names import listed
-from patch3d.core.settings import Names, Settings, option, setting
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings, option, setting
 from patch3d.evaluation.trials import check_trials
 from patch3d.experiments.reports import tables_report
 from patch3d.experiments.shared.paper_studies import RANGE_CHOICES, STUDIES, Study, range_name
@@ -72,7 +73,7 @@ class TablesSettings(Settings):
         return {tier: getattr(self, tier) for tier in TIERS if getattr(self, tier)}
 
     def chosen_studies(self) -> dict[str, Study]:
-        return {name: STUDIES[name] for name in listed(",".join(self.studies), STUDIES, "study")}
+        return {name: STUDIES[name] for name in listed(self.studies, STUDIES, "study")}
 
     def named_ranges(self) -> dict[str, PoseRange]:
         """Every training range of the studies, by its folder's name."""

@@ -15,7 +15,8 @@ import numpy as np
 from jaxtyping import Array
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Numbers, Settings, option
+from patch3d.core.setting_values import Numbers
+from patch3d.core.settings import Settings, option
 from patch3d.victims.jax_function import KERNELS
 from patch3d.victims.preprocessing import CROP_MODES, INTERPOLATIONS, Preprocessing
 

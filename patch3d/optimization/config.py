@@ -4,7 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any, TypedDict
 
-from patch3d.core.settings import Range, Settings, option, setting
+from patch3d.core.setting_values import Range
+from patch3d.core.settings import Settings, option, setting
 from patch3d.rendering.conditions import Conditions
 from patch3d.rendering.geometry import DEFAULT_SIDE, Camera
 from patch3d.rendering.rig import Rig

@@ -10,7 +10,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from patch3d.core.blur import renormalized_gaussian_matrix
 from patch3d.core.color import luma
-from patch3d.core.settings import Range, Settings, option
+from patch3d.core.setting_values import Range
+from patch3d.core.settings import Settings, option
 
 _BLUR_REACH = 3  # In standard deviations.
 _LEAST_SIGMA = 1e-6  # Added to the blur's, so that no blur at all divides by no zero.

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Range, Settings, option, setting
+from patch3d.core.setting_values import Range
+from patch3d.core.settings import Settings, option, setting
 from patch3d.rendering.geometry import Pose
 from patch3d.rendering.rig import Rig, WindowShape, round_window
 

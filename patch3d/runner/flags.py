@@ -12,7 +12,8 @@ from typing import Any
 from absl import flags
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import ClassChoice, Declared, Names, Settings, refuse_ignored
+from patch3d.core.setting_values import ClassChoice, Declared, Names
+from patch3d.core.settings import Settings, refuse_ignored
 from patch3d.runner.arguments import FlagTexts, command_flags
 from patch3d.runner.flagfiles import Located, locate, locating
 

@@ -20,7 +20,8 @@ from artifact_design.search.pictograms import PictogramConfig
 from artifact_design.training.config import TrainConfig
 from patch3d.core.errors import InputError
 from patch3d.core.names import listed
-from patch3d.core.settings import Names, Numbers, Settings, setting
+from patch3d.core.setting_values import Names, Numbers
+from patch3d.core.settings import Settings, setting
 from patch3d.models.networks.architectures import ARCHITECTURES
 from patch3d.runner.experiment import seed_setting
 
@@ -58,10 +59,10 @@ class DesignSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "arms", tuple(listed(",".join(self.arms), ARMS, "arm")))
+        object.__setattr__(self, "arms", listed(self.arms, ARMS, "arm"))
         if self.other_architectures:
-            others = listed(",".join(self.other_architectures), ARCHITECTURES, "architecture")
-            object.__setattr__(self, "other_architectures", tuple(others))
+            others = listed(self.other_architectures, ARCHITECTURES, "architecture")
+            object.__setattr__(self, "other_architectures", others)
         if "pictograms" in self.arms and not self.pictograms:
             raise InputError(
                 "pictograms is missing; give icons, fonts or a folder, for the pictogram search"

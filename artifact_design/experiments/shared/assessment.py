@@ -27,7 +27,8 @@ from patch3d.core.color import parse_palette
 from patch3d.core.errors import InputError
 from patch3d.core.extras import optional
 from patch3d.core.hashing import digest
-from patch3d.core.settings import Numbers, Settings, option
+from patch3d.core.setting_values import Numbers
+from patch3d.core.settings import Settings, option
 from patch3d.core.statistics import Rate, rate
 from patch3d.core.version import __version__
 from patch3d.data.images import open_image

@@ -51,8 +51,15 @@ def welch(sample: np.ndarray, baseline: np.ndarray) -> dict[str, float] | None:
 
     if min(len(sample), len(baseline)) < 2 or np.ptp(sample) + np.ptp(baseline) == 0:
         return None
-    moments = (value for s in (sample, baseline) for value in (s.mean(), s.std(ddof=1), len(s)))
-    t, p = stats.ttest_ind_from_stats(*moments, equal_var=False)
+    t, p = stats.ttest_ind_from_stats(
+        mean1=sample.mean(),
+        std1=sample.std(ddof=1),
+        nobs1=len(sample),
+        mean2=baseline.mean(),
+        std2=baseline.std(ddof=1),
+        nobs2=len(baseline),
+        equal_var=False,
+    )
     return {"difference": float(sample.mean() - baseline.mean()), "t": float(t), "p": float(p)}
 
 

@@ -4,11 +4,13 @@ import base64
 import dataclasses
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import numpy as np
 
+from artifact_design.experiments.shared.standard_inputs import scenes_setting
 from artifact_design.signs.standard import Standard
 from artifact_design.signs.standard_file import load_standard
 from artifact_design.synthesis.scene_files import load_scenes, scenes_digest
@@ -16,6 +18,7 @@ from artifact_design.synthesis.splits import render_split
 from artifact_design.synthesis.synthesizer import Synthesizer
 from patch3d.core.errors import InputError
 from patch3d.core.names import plain_name
+from patch3d.core.setting_values import Names
 from patch3d.core.settings import Settings, setting
 from patch3d.data.files import write_text
 from patch3d.data.images import encode_png
@@ -25,29 +28,33 @@ from patch3d.runner.experiment import Experiment, seed_setting
 from patch3d.runner.run import Run
 
 _MAX_CONDITIONS = 20
-_DRAWN_FROM = 60
+_DRAWN_FROM = 60  # The questions on a class are drawn from so many of its first test images.
 
 
 @dataclasses.dataclass(frozen=True)
 class QuestionnaireSettings(Settings):
     seed: int = seed_setting()
-    conditions: str | None = setting(
-        None, "Named standards, as in original=gtsrb7,digital=runs/s/optimized."
+    conditions: Names | None = setting(
+        None, "The standards to compare, each with a name: original=gtsrb7,new=runs/s/optimized."
     )
-    scenes: str = setting("paper", "paper, street, or a CSV that lists signs in photos.", path=True)
-    questions_per_class: int = setting(2, "The paper asks two.", 1, 20)
+    scenes: str = scenes_setting()
+    questions_per_class: int = setting(
+        2, "The questions about each class. The paper asks two.", 1, 20
+    )
 
 
-def _conditions(text: str | None) -> dict[str, Standard]:
-    pairs = [[part.strip() for part in word.split("=", 1)] for word in (text or "").split(",")]
+def _conditions(entries: Sequence[str]) -> dict[str, Standard]:
+    """Loads the standard of each condition, from entries such as `original=gtsrb7`."""
+    pairs = [[part.strip() for part in entry.split("=", 1)] for entry in entries]
     names = {plain_name(pair[0]) for pair in pairs if len(pair) == 2 and all(pair)}
     if not 2 <= len(names) == len(pairs) <= _MAX_CONDITIONS:
         raise InputError(
-            f"conditions is {text!r}; give 2 to {_MAX_CONDITIONS} standards under different names, "
-            "as in --conditions=original=gtsrb7,digital=runs/s/optimized"
+            f"conditions is {','.join(entries)!r}; give 2 to {_MAX_CONDITIONS} standards under "
+            "different names, as in --conditions=original=gtsrb7,digital=runs/s/optimized"
         )
     standards = {name: load_standard(source) for name, source in pairs}
-    if len({(s.class_names, tuple(s.shapes)) for s in standards.values()}) > 1:
+    layouts = {(standard.class_names, tuple(standard.shapes)) for standard in standards.values()}
+    if len(layouts) > 1:
         raise InputError("the standards differ in classes or shapes; give designs of one standard")
     return standards
 
@@ -59,7 +66,7 @@ class QuestionnaireExperiment(Experiment):
 
     def __init__(self, settings: QuestionnaireSettings, run: Run) -> None:
         self.settings = settings
-        self.standards = _conditions(settings.conditions)
+        self.standards = _conditions(settings.conditions or ())
         first = next(iter(self.standards.values()))
         self.class_names = first.class_names
         self.scenes = load_scenes(settings.scenes, first)

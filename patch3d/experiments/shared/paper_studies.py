@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from patch3d.core.settings import Range
+from patch3d.core.setting_values import Range
 from patch3d.rendering.poses import PoseGrid, PoseRange
 
 SWEPT: dict[str, Range] = {
@@ -43,10 +43,11 @@ class Study(NamedTuple):
     published: dict[str, Sequence[float]]
 
     def ranges(self, choice: str) -> list[PoseRange]:
-        each = ([_TRAINED[axis][i] for i in _CHOICES[choice]] for axis in self.axes)
+        """The training ranges: every combination of the chosen widths of the study's axes."""
+        by_axis = [[_TRAINED[axis][width] for width in _CHOICES[choice]] for axis in self.axes]
         return [
-            PoseRange().updated(dict(zip(self.axes, e, strict=True)))
-            for e in itertools.product(*each)
+            PoseRange().updated(dict(zip(self.axes, combination, strict=True)))
+            for combination in itertools.product(*by_axis)
         ]
 
     def grid(self, points: int | None) -> PoseGrid:

@@ -12,7 +12,8 @@ import numpy as np
 from patch3d.core.errors import InputError
 from patch3d.core.hashing import digest
 from patch3d.core.hooks import Arrays, no_memo
-from patch3d.core.settings import Names, Settings, setting
+from patch3d.core.setting_values import Names
+from patch3d.core.settings import Settings, setting
 from patch3d.core.statistics import Rate, format_rate, rate
 from patch3d.data import photo_split
 from patch3d.evaluation.trials import Outcomes, check_trials, run_trials

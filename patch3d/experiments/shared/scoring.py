@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from patch3d.core.errors import InputError
-from patch3d.core.settings import Range, Settings, option
+from patch3d.core.setting_values import Range
+from patch3d.core.settings import Settings, option
 from patch3d.data.patch_file import export_patch, load_patch, print_pixels
 from patch3d.evaluation.sweep import grid_poses
 from patch3d.evaluation.trials import Outcomes, check_trials, run_trials, run_without_patch
