@@ -27,7 +27,7 @@ SIZES = {
 SMALLER = {
     **{"counts": "1", "other_architectures": "resnet152", "validations": 1, "budgets": "0.05"},
     **{"color_iterations": 2, "color_epochs": 0.0003, "floors": "3", "worst_case_rounds": 1},
-    **{"target": "2", "top": "0", "middle": "1", "bottom": "2"},
+    **{"top": "0", "middle": "1", "bottom": "2"},
 }
 
 
@@ -46,6 +46,8 @@ def toy_flags(preset, inputs):
     kind = catalogue.named(EXPERIMENTS, command.options.experiment)
     settings = flags.apply(kind.defaults, command.texts)
     values = SIZES | inputs | {name: SMALLER[name] for name in SMALLER.keys() & command.texts}
+    if kind.name == "patch":
+        values["target"] = 2
     if kind.name != "realism":
         del values["gtsrb"]
     if command.texts.get("standard") == "plates":

@@ -8,6 +8,9 @@ from patch3d.models.networks.weights import CONFIG, WEIGHTS
 
 PICKLED_WEIGHTS = "pytorch_model.bin"
 PROCESSOR_CONFIG = "preprocessor_config.json"
+# Behind a mirror, HF_HUB_ETAG_TIMEOUT may be set to decades, to mean no limit. The hub's HTTP
+# library then overflows whenever it opens a connection.
+_LONGEST_TIMEOUT_SECONDS = 86_400
 
 
 def is_hub_name(source: str) -> bool:
@@ -52,7 +55,9 @@ def processor_folder(name_or_path: str) -> Path | None:
 
 def _download_file(name: str, file: str, revision: str | None) -> Path:
     import huggingface_hub
+    from huggingface_hub import constants
 
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_TIMEOUT_SECONDS)
     return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
 
 

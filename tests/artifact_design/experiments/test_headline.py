@@ -11,8 +11,9 @@ from PIL import Image
 import patch3d
 from artifact_design.evaluation.caveats import Caveat
 from artifact_design.experiments import EXPERIMENTS
-from artifact_design.experiments.reports import design_report
+from artifact_design.experiments.reports import seeds_report
 from artifact_design.experiments.reports.headline import gate_failure
+from artifact_design.experiments.shared.seeds import Scored
 from patch3d.runner import flags
 from patch3d.runner.arguments import PRESETS, read_arguments
 from patch3d.runner.main import main
@@ -119,17 +120,17 @@ def test_the_table_the_curve_and_the_images_give_one_figure(evaluate, tmp_path, 
 def scored(digital, stickers):
     by_threat = {"digital": np.arange(10) < digital, "stickers": np.arange(10) < stickers}
     robust = by_threat["digital"] & by_threat["stickers"]
-    return [design_report.Scored("", robust, robust, by_threat, None, (), "", np.arange(10), 0, 0)]
+    return [Scored("", robust, robust, by_threat, None, (), "", np.arange(10), 0, 0)]
 
 
 def test_a_design_that_is_worse_under_any_threat_is_named_and_cannot_pass():
     threats = {"digital": "Linf 8/255", "stickers": "stickers"}
     runs = scored(digital=6, stickers=7)
-    figures = design_report.scores(runs, baseline=scored(digital=4, stickers=9))
-    digital, stickers = design_report.headline("new", runs, figures, threats).values()
+    figures = seeds_report.scores(runs, baseline=scored(digital=4, stickers=9))
+    digital, stickers = seeds_report.headline("new", runs, figures, threats).values()
     assert digital.endswith("robust 60.0%, gain +20.0 points")
     assert stickers.endswith("gain -20.0 points; UNRELIABLE: worse than the original")
-    setbacks = design_report.design_setbacks("new", figures, threats)
+    setbacks = seeds_report.design_setbacks("new", figures, threats)
     assert "worse than the original" in gate_failure(0.5, 0.6, setbacks)
     assert gate_failure(0.5, 0.6, []) is gate_failure(None, 0, [Caveat("a", "A.")]) is None
 

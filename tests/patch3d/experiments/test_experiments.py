@@ -145,7 +145,7 @@ def test_the_tables_screen_resume_and_stand_beside_the_papers(small_model, tmp_p
 )
 def test_contradictory_flags_are_refused(small_model, tmp_path, capsys, flags, message):
     assert (
-        main(EXPERIMENTS, ["train", f"--workdir={tmp_path}/a", f"--model={small_model}", *flags])
+        main(EXPERIMENTS, ["train", f"--workdir={tmp_path}/a", *flags, f"--model={small_model}"])
         == 2
     )
     assert message in capsys.readouterr().err
