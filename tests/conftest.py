@@ -94,7 +94,7 @@ def toy_augmentation():
     """For tests of what happens around synthesis. The real augmentations are slow to compile."""
 
     def darken(key, image, strengths, needed=None):
-        return image * (1 - 0.3 * strengths.max())
+        return (image * (1 - 0.3 * strengths.max())).clip(0, 1)
 
     jax.clear_caches()  # Traced programs hold the function that they were traced with.
     with pytest.MonkeyPatch.context() as patcher:

@@ -152,6 +152,7 @@ def test_a_stored_runs_products_open_and_start_new_runs(stored, tmp_path):
     standard = ad.load_standard(signs / "optimized")
     np.testing.assert_allclose(standard.colors, metrics(signs)["optimized"]["colors"], atol=1e-6)
     assert patch3d.load_classifier(signs).class_names == standard.class_names
-    command = ["train", f"--workdir={tmp_path}", *flags["signs"], f"--standard={signs}/optimized"]
+    toy = [flag for flag in flags["signs"] if flag != "--area=0.3"]  # A new run refuses that one.
+    command = ["train", f"--workdir={tmp_path}", *toy, f"--standard={signs}/optimized"]
     assert main(EXPERIMENTS, command) == 0
     assert metrics(tmp_path)["original"]["colors"] == metrics(signs)["optimized"]["colors"]

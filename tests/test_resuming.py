@@ -174,7 +174,7 @@ def test_a_device_without_room_gives_the_remedy(flags, tmp_path, monkeypatch, ca
 STOPPED = """
 import sys
 from artifact_design.experiments import EXPERIMENTS
-from patch3d.core import checkpoints, main
+from patch3d.runner import checkpoints, main
 
 def stop(*arguments):
     raise KeyboardInterrupt

@@ -65,13 +65,13 @@ def calls(monkeypatch):
     """What the drive-past hands to the optimiser and to the sweep, neither of which runs."""
     calls = SimpleNamespace()
 
-    def optimize(key, classifier, backgrounds, *arguments, surfaces, **settings):
+    def optimize(key, classifier, backgrounds, *arguments, surfaces, config, **view):
         calls.training_backgrounds = backgrounds
-        calls.training_settings = settings
+        calls.training_settings = config.values()
         return SimpleNamespace(patch=[surfaces[0]])
 
-    def sweep(key, classifier, patches, backgrounds, targets, grid, *arguments, conditions):
-        calls.test_backgrounds = backgrounds
+    def sweep(key, classifier, patches, images, targets, grid, **view):
+        calls.test_backgrounds = images
         return [patch3d.Sweep(grid, target, np.zeros(0)) for target in targets]
 
     monkeypatch.setattr(drive_past, "optimize_patches", optimize)
