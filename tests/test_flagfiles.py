@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from artifact_design.experiments import EXPERIMENTS
+from patch3d.models.networks.weights import save_model
 from patch3d.runner import catalogue, flags
 from patch3d.runner.arguments import parse_command, preset_files
 
@@ -22,6 +23,7 @@ SIZES = {
     **{"color_images": 1, "color_attack_steps": 1, "pictogram_steps": 2, "pictogram_seeds": 1},
     **{"iterations": 1, "square_queries": 2, "resolution": 4, "sweep_points": 2, "test_poses": 1},
     **{"targets": "0,1,2", "tier_size": 1, "screening_images": 2, "ranges": "widest"},
+    **{"training_candidates": 1, "dpi": 1},
 }
 # These replace only what a preset itself sets.
 SMALLER = {
@@ -32,13 +34,15 @@ SMALLER = {
 
 
 @pytest.fixture(scope="module")
-def inputs(small_model, two_signs, tmp_path_factory):
+def inputs(toy_architectures, random_model, two_signs, tmp_path_factory):
+    model = tmp_path_factory.mktemp("model")
+    save_model(model, *random_model("resnet101"))
     gtsrb = tmp_path_factory.mktemp("gtsrb")
     for side, name in enumerate("ab", start=30):
         Image.new("RGB", (side, side), (side, 0, 0)).save(gtsrb / f"{name}.png")
     for name in ("Train.csv", "Test.csv"):
         (gtsrb / name).write_text("ClassId,Path\n10,a.png\n16,b.png\n")
-    return {"model": small_model, "standard": two_signs.partition("=")[2], "gtsrb": gtsrb}
+    return {"model": model, "standard": two_signs.partition("=")[2], "gtsrb": gtsrb}
 
 
 def toy_flags(preset, inputs):
@@ -50,8 +54,6 @@ def toy_flags(preset, inputs):
         values["target"] = 2
     if kind.name != "realism":
         del values["gtsrb"]
-    if command.texts.get("standard") == "plates":
-        del values["standard"]
     if "color_epochs" in command.texts:  # It then sets the length of training.
         del values["steps"]
     usable = settings.accepted().keys() - settings.ignored().keys()

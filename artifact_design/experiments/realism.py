@@ -57,7 +57,7 @@ class RealismSettings(Settings):
         (_PHOTO_ROW, "plain", "score", "doa"),
         "The models: gtsrb trains plainly on its photos, and a defence's name on synthetic signs.",
     )
-    architecture: str = setting("resnet18", "The network to train.", choices=tuple(ARCHITECTURES))
+    architecture: str = setting("resnet18", "The network to train.", choices=ARCHITECTURES)
     steps: int = setting(12_000, "Optimiser steps for each model.", 1, 10**7)
     batch_size: int = setting(512, "Images in each step.", 2, 2**16)
     attack_steps: int | None = setting(

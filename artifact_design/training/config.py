@@ -21,7 +21,7 @@ MAX_STEPS = 10**7
 class TrainConfig(Settings):
     """How a model is trained. The defence brings its optimiser, schedule and weight averaging."""
 
-    architecture: str = setting("resnet18", "The network to train.", choices=tuple(ARCHITECTURES))
+    architecture: str = setting("resnet18", "The network to train.", choices=ARCHITECTURES)
     steps: int = setting(12_000, "Optimiser steps for each model.", 1, MAX_STEPS)
     epochs: float | None = setting(
         None, "The length of each model's training in epochs, in place of steps.", 1e-3, 10**5

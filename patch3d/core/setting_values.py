@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import typing
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ class Rule:
     Attributes:
         help: One sentence for `--help`.
         low, high: Inclusive limits.
-        choices: The allowed values, if they are few.
+        choices: The allowed values, if they are few. It may be a registry of them.
         evaluation: It can be changed when a finished run is evaluated again.
         path: It may name a file, which a run then records by its absolute path.
         describes: The setting that it is about. When that one changes, a saved value lapses.
@@ -39,7 +39,7 @@ class Rule:
     help: str
     low: float = -math.inf
     high: float = math.inf
-    choices: tuple[str, ...] = ()
+    choices: Collection[str] = ()
     evaluation: bool = False
     path: bool = False
     describes: str | None = None

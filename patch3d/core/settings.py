@@ -26,7 +26,7 @@ def option(default: Any, help: str, *limits: Any, **rule: Any) -> Any:
 
 def variant(default: "Settings", help: str, kinds: Mapping[str, type["Settings"]]) -> Any:
     """Declares a group whose class is itself a setting, named as the field is."""
-    rule = Rule(help, choices=tuple(kinds))
+    rule = Rule(help, choices=kinds)
     return dataclasses.field(default=default, metadata={"choice": rule, "kinds": kinds})
 
 
