@@ -135,6 +135,7 @@ def test_groups_of_patches_suit_the_card_and_never_share_a_name(card):
     assert sizes == [1, 2, 3, 4, 8, 16, 24, 40, 60]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(7, 5, 3), (70, 33, 1)])
 def test_an_accelerators_warp_equals_the_cpus(shape, monkeypatch):
     rng = np.random.default_rng(0)

@@ -27,8 +27,11 @@ from patch3d.runner.flags import apply
 from patch3d.runner.main import main
 from patch3d.runner.run import Run
 
+pytestmark = pytest.mark.usefixtures("quick_compiling", "toy_architectures", "toy_augmentation")
+
 SIGNS = [
     "--preset=signs_quick",
+    "--architecture=resnet101",  # A toy stands in for it.
     "--steps=12",
     "--batch_size=8",
     "--color_images=1",

@@ -22,8 +22,11 @@ ROOT = Path(__file__).parents[1]
 # Seven images, five poses and three photos: none divides among four devices.
 ALGORITHMS = """
 import sys, jax, numpy as np, patch3d, artifact_design as ad
+from artifact_design.synthesis import synthesizer
 from patch3d.core.sharding import map_on_devices
 
+# The real augmentations are slow to compile. This one also depends on each image's own draws.
+synthesizer.augment = lambda key, image, strengths, needed: (image - strengths.mean()).clip(0, 1)
 key, folder, rng = jax.random.key(0), sys.argv[1], np.random.default_rng(0)
 model, images = patch3d.load_classifier(sys.argv[2]), rng.random((7, 48, 48, 3), np.float32)
 labels, grid = np.asarray(model(images)).argmax(1), patch3d.PoseGrid(yaw_deg=np.linspace(0, 90, 5))
@@ -80,6 +83,7 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.mark.slow
 def test_four_devices_train_attack_and_sweep_as_one_does(small_model, tmp_path):
     outputs(*(start(ALGORITHMS, tmp_path / f"{n}.npz", small_model, devices=n) for n in (1, 4)))
     one, four = (dict(np.load(tmp_path / f"{n}.npz")) for n in (1, 4))
@@ -119,6 +123,7 @@ def test_pending_images_are_dealt_evenly_and_come_first_on_each_device(monkeypat
     assert (parts[:, :-1] >= parts[:, 1:]).all()
 
 
+@pytest.mark.slow
 def test_two_hosts_give_one_hosts_figures_and_only_the_first_writes(small_model, tmp_path, train):
     flags = ["--experiment=patch", f"--model={small_model}", "--target=class c", "--side=4"]
     flags += [
@@ -174,6 +179,7 @@ def test_tasks_of_an_array_do_each_job_once_and_take_over_from_one_that_dies(tmp
     assert sorted(name for name, event in done if event == "ended") == list("abcd")
 
 
+@pytest.mark.slow
 def test_an_array_merges_into_the_report_of_a_single_run(small_model, tmp_path, train, monkeypatch):
     monkeypatch.setattr("patch3d.experiments.shared.patch_bank._TARGETS", 1)
     flags = ["--experiment=tables", f"--model={small_model}", "--top=0,1", "--studies=roll"]

@@ -23,7 +23,7 @@ SIZES = {
     **{"color_images": 1, "color_attack_steps": 1, "pictogram_steps": 2, "pictogram_seeds": 1},
     **{"iterations": 1, "square_queries": 2, "resolution": 4, "sweep_points": 2, "test_poses": 1},
     **{"targets": "0,1,2", "tier_size": 1, "screening_images": 2, "ranges": "widest"},
-    **{"training_candidates": 1, "dpi": 1},
+    **{"training_candidates": 1, "dpi": 1, "optimized_classes": "0"},
 }
 # These replace only what a preset itself sets.
 SMALLER = {

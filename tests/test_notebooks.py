@@ -11,7 +11,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = pytest.mark.usefixtures("quick_compiling", "toy_augmentation")
 
 TOY = {
     "patch_under_pose": {"TARGET": 2, "STEPS": 2, "POINTS": 3},
@@ -40,6 +40,7 @@ def shell(tmp_path, monkeypatch):
     return shell
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TOY)
 def test_a_notebook_runs_at_toy_size_and_shows_pictures(name, small_model, shell):
     pictures = 0

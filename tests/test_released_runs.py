@@ -56,7 +56,7 @@ WHOLE_SIGN = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 100 100">
 
 
 @pytest.fixture(scope="module")
-def stored(released_code, small_model, random_model, photos, tmp_path_factory):
+def stored(released_code, two_signs, small_model, random_model, photos, tmp_path_factory):
     """The folder of the stored runs, and each one's flags."""
     folder = tmp_path_factory.mktemp("released")
     shutil.copytree(released_code, folder / "code")
@@ -71,7 +71,7 @@ def stored(released_code, small_model, random_model, photos, tmp_path_factory):
         "patch": ["--preset=patch_quick", f"--model={small_model}", "--target=2", "--steps=3"],
         "signs": [
             *("--preset=signs_quick", "--steps=3", "--batch_size=4", "--color_images=1"),
-            *("--test_images=14", *attack),
+            *("--test_images=14", two_signs, *attack),
         ],
         "robustness": [
             *("--experiment=robustness", f"--model={folder}/bare", "--input_size=32"),

@@ -81,6 +81,7 @@ def attempts(monkeypatch):
     return begun
 
 
+@pytest.mark.slow
 def test_an_evaluation_resumes_with_moved_photos_and_fewer_devices(
     flags, attempts, tmp_path, monkeypatch
 ):
@@ -115,6 +116,7 @@ def test_a_damaged_step_of_an_evaluation_is_computed_again(flags, attempts, tmp_
     assert metrics(tmp_path / "run") == metrics(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_every_damaged_file_of_a_run_gets_one_message_whose_remedy_works(
     flags, tmp_path, monkeypatch, capsys
 ):

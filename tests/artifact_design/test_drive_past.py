@@ -25,6 +25,7 @@ def test_each_sign_imitates_its_look_alikes():
     assert pairs(ad.load_standard(), 2)[4:8] == [(2, 0), (2, 1), (3, 4), (3, 5)]
 
 
+@pytest.mark.slow
 def test_a_sticker_changes_only_its_square_and_fools_the_model_along_the_drive(key):
     def logits(images):  # Class 1 needs green in the middle.
         green = (images[..., 1] - images[..., ::2].mean(-1))[:, 20:28, 20:28].mean((1, 2))

@@ -98,6 +98,7 @@ def test_square_in_l2_climbs_far_above_blind_guessing(key, channels):
     assert share_of_optimum.mean() > by_guessing + 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("norm", "attacks"), [("linf", "autoattack"), ("l2", "apgd_ce,fab_t")])
 def test_one_channel_is_attacked_within_its_own_budget(key, norm, attacks):
     classifier, images, labels, distances = linear_problem(2, norm, shape=(6, 7, 1))
@@ -110,6 +111,7 @@ def test_one_channel_is_attacked_within_its_own_budget(key, norm, attacks):
     assert_valid(result, classifier, images, labels, epsilon, norm)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [3, pytest.param(12, marks=pytest.mark.slow)])
 def test_autoattack_runs_with_few_classes_and_with_many(key, classes):
     classifier, images, labels, distances = linear_problem(classes, "linf")
@@ -148,6 +150,7 @@ def test_the_headline_is_the_worst_case_and_saturated_images_stay_in_bounds(key,
     assert_valid(alone, classifier, images, labels, epsilon, norm)
 
 
+@pytest.mark.slow
 def test_batch_sizes_1_7_and_64_give_the_same_images(key, monkeypatch):
     classifier, images, labels, distances = linear_problem(7, "linf", 70)
     results = []

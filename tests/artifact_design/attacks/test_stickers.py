@@ -38,6 +38,7 @@ def masks(placement, classifier, images, labels):
     return np.asarray(placement.masks(classifier, examples))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "architecture", ["small_cnn", pytest.param("resnet18", marks=pytest.mark.slow)]
 )
@@ -120,6 +121,7 @@ def test_stickers_are_made_of_the_palettes_inks_and_reach_the_best_choice_of_the
     assert (shown[:, :, None] == inks).all(-1).any(-1).all()
 
 
+@pytest.mark.slow
 def test_a_saturated_loss_does_not_weaken_stickers_in_inks(key):
     confident = patch3d.Classifier.from_function(Partial(two_classes, 3 * WEIGHTS), 2)
     inks = [[0, 0, 0], [1, 0, 0], [1, 1, 1]]
@@ -163,6 +165,7 @@ def test_squares_cover_the_reported_area_and_leave_every_other_pixel_alone(key, 
     np.testing.assert_array_equal(LINEAR(result.adversarial).argmax(1) == LABELS, result.robust)
 
 
+@pytest.mark.slow
 def test_a_universal_patch_breaks_images_of_every_class(key, redness):
     images = np.full((8, 24, 24, 3), 0.5, "f")
     images[4:, ..., 0] += 0.04

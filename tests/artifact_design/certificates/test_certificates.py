@@ -97,6 +97,7 @@ def test_onnxruntime_gives_the_exported_models_logits(
     np.testing.assert_allclose(logits, network(images), atol=1e-5 * np.abs(logits).max())
 
 
+@pytest.mark.slow
 def test_an_attacks_result_is_a_counterexample_to_the_exported_property(
     random_model, tmp_path, key
 ):

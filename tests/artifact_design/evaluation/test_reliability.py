@@ -63,6 +63,7 @@ def test_nan_never_counts_as_robust():
     assert any("NaN on 24 of 24" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_a_model_left_in_training_mode_is_flagged(key, random_model, photos):
     spec, variables = random_model("small_cnn")
     before, images = jax.tree.map(np.copy, variables), photos(48, 48)
@@ -80,6 +81,7 @@ def test_a_model_left_in_training_mode_is_flagged(key, random_model, photos):
     jax.tree.map(np.testing.assert_array_equal, variables, before)
 
 
+@pytest.mark.slow
 def test_the_rand_version_averages_noise_out_of_the_gradient():
     def noisy_gradient(key, images):
         noise = 8 * jax.random.normal(key, images.shape)

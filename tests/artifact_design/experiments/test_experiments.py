@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("toy_architectures", "toy_augmentation", "q
 TOY = ["--architecture=resnet101", "--steps=2", "--batch_size=2", "--attack_steps=1"]
 
 
+@pytest.mark.slow
 def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two_signs, tmp_path):
     search = [
         "--pictogram_steps=2",
@@ -106,6 +107,7 @@ def test_contradictory_flags_are_refused(tmp_path, capsys, flags, message):
     assert message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_each_floor_holds_for_its_own_standard(train, two_signs, tmp_path):
     attack = ["--attacks=pgd", "--iterations=1", "--test_images=8", "--validation_steps=1"]
     flags = ["--preset=legibility_quick", "--floors=1,12", "--seeds=1", "--color_images=1"]
@@ -115,6 +117,7 @@ def test_each_floor_holds_for_its_own_standard(train, two_signs, tmp_path):
     assert (tmp_path / "figures/contrast.png").is_file()
 
 
+@pytest.mark.slow
 def test_the_worst_case_counts_images_that_withstand_both_attackers(train, two_signs, tmp_path):
     attack = ["--attacks=pgd,roa_gradient", "--iterations=1", "--test_images=8"]
     search = ["--color_images=1", "--digital_steps=1", "--color_attack_steps=1"]

@@ -18,6 +18,8 @@ from patch3d.runner import flags
 from patch3d.runner.arguments import PRESETS, read_arguments
 from patch3d.runner.main import main
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((8 * 8 * 3, 2), np.float32)
 PIXELS = RNG.integers(90, 166, (40, 8, 8, 3), np.uint8)
@@ -54,6 +56,7 @@ def evaluate(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_gate_passes_on_the_whole_ensemble(evaluate):
     status, results, _ = evaluate(f"--epsilon={EPSILON}", "--min_robust_accuracy=0.5")
     assert (status, results["metrics"]["reliable"], results["warnings"]) == (0, True, [])
@@ -90,6 +93,7 @@ def test_a_target_is_named_beside_the_figure_and_its_own_images_stay_robust(eval
     assert goal["meaning"] in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_each_threat_has_a_headline(evaluate):
     _, results, shown = evaluate("--attacks=roa,autoattack", f"--epsilon={EPSILON}", "--area=1/4")
     digital, stickers = (results["metrics"]["by_threat"][name] for name in ("digital", "stickers"))

@@ -124,6 +124,7 @@ def save(browser, folder):
     wait_until(lambda: list(folder.glob("*.csv")))
 
 
+@pytest.mark.slow
 def test_a_browser_answers_the_page_and_its_file_is_read_back(browser, page, tmp_path):
     browser.get(page.as_uri())
 

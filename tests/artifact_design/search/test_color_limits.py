@@ -53,6 +53,7 @@ def test_a_regions_ground_is_what_shows_around_it(plates):
     assert list(grounds(plates.signs[0])) == [(1, 0, (1, 1, 1))]  # The ground hides the blank.
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 999), floor=st.sampled_from([1.5, 3, 7, 20]), near=st.booleans())
 def test_no_start_or_step_leaves_the_limits_even_in_eight_bits(plates, seed, floor, near):
     limits = constraints(plates, min_contrast=floor, max_difference=40 if near else 1000)

@@ -47,6 +47,7 @@ def image():
     return np.random.default_rng(0).uniform(0.1, 0.6, SHAPE).astype(np.float32)
 
 
+@pytest.mark.slow
 def test_the_fused_augmentations_equal_the_plain_ones_in_values_and_gradients(key, image):
     mixtures = np.random.default_rng(1).random((8, 15), np.float32) * QUIET
     for index, strengths in enumerate([*ALONE[QUIET], *mixtures, ALL * QUIET]):

@@ -99,6 +99,7 @@ def exhaustive_accuracy(classifier, source, threat):
     return np.mean(robust)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("defense", "settings", "threats"),
     [
@@ -127,6 +128,7 @@ def test_a_defence_beats_plain_training_under_an_attack_that_it_never_saw(
         assert exhaustive_accuracy(defended, source, threat) > baseline + 0.2, threat
 
 
+@pytest.mark.slow
 def test_score_averages_the_weights_and_validation_keeps_the_best_average(key):
     scoring = trainer(
         key, Shortcut(), "score", steps=40, attack_steps=1, validations=4, validation_steps=1
@@ -147,6 +149,7 @@ def test_score_averages_the_weights_and_validation_keeps_the_best_average(key):
     np.testing.assert_allclose(state.variables["params"]["fc"]["kernel"], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_models_trained_together_equal_those_trained_alone():
     trainers = [
         trainer(jax.random.key(s), Shortcut(float(s)), "pgd", steps=5, attack_steps=1)

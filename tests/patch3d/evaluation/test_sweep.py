@@ -13,10 +13,13 @@ from patch3d.goals import Imitate
 from patch3d.goals.aim import Aim
 from patch3d.rendering.rig import Rig
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 GREY = np.full((3, 32, 32, 3), 0.5, np.float32)
 RED = np.ones((4, 4, 3), np.float32) * [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_sweep_predicts_what_rendering_and_classifying_predict(
     key, small_model, photos, monkeypatch
 ):
@@ -37,6 +40,7 @@ def test_a_sweep_predicts_what_rendering_and_classifying_predict(
         np.testing.assert_allclose(got.success, (np.asarray(expected) == 1).mean(0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "devices"), [(1, 4), (3, 2), (2, 8)])
 def test_few_photos_split_their_poses_among_devices(key, redness, monkeypatch, count, devices):
     poses = PoseRange(z=(4, 9)).sample(key, (count, 7), Rig(), (32, 32))
@@ -119,6 +123,7 @@ def test_a_drive_past_loses_the_patch_where_it_leaves_the_frame(key, redness):
     assert (grid.z.tolist(), ahead.success.tolist()) == ([5, 8, 11, 14], [0, 1, 1, 0])
 
 
+@pytest.mark.slow
 def test_the_worst_pose_is_the_farthest_and_most_slanted(key, redness):
     poses = PoseRange(yaw_deg=(-10, 60), x=0, y=0, z=(5, 10))
     worst = patch3d.worst_poses(key, redness, RED, GREY, "red", poses)

@@ -35,6 +35,7 @@ def drive(train, small_model, tmp_path_factory):
     return folder, train(folder, "--preset=drive_past", f"--model={small_model}", *toy)
 
 
+@pytest.mark.slow
 def test_a_drive_past_is_animated_exported_and_searched_for_its_worst_pose(drive):
     folder, metrics = drive
     trials = rows(folder / "trials.csv")
@@ -48,6 +49,7 @@ def test_a_drive_past_is_animated_exported_and_searched_for_its_worst_pose(drive
     assert (folder / "patch_print.pdf").is_file()
 
 
+@pytest.mark.slow
 def test_a_transferred_file_scores_what_its_eight_bits_give_on_other_photos(
     drive, train, small_model, tmp_path
 ):
@@ -88,6 +90,7 @@ def test_tiers_are_the_best_those_near_the_mean_and_the_worst():
     assert tiers(ranking, 2) == {"top": [0, 1], "middle": [5, 6], "bottom": [7, 8]}
 
 
+@pytest.mark.slow
 def test_the_tables_screen_resume_and_stand_beside_the_papers(small_model, tmp_path, monkeypatch):
     toy = ["--tier_size=1", "--steps=2", "--batch_size=2", "--resolution=4", "--sweep_points=3"]
     flags = ["train", f"--workdir={tmp_path}", "--preset=tables", f"--model={small_model}", *toy]

@@ -86,6 +86,7 @@ def scored(tmp_path, images, patch, **settings) -> Findings:
     return experiment.evaluate(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_patch_that_never_wins_still_reports_what_it_changes(tmp_path, folder):
     findings = scored(tmp_path, folder, Image.new("RGB", (4, 4), "white"))
     expected = {
@@ -100,6 +101,7 @@ def test_a_patch_that_never_wins_still_reports_what_it_changes(tmp_path, folder)
     assert findings.summary["Accuracy with the patch"].startswith("33.3%")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("labels", "warned"), [(None, False), ("dark,lite", True)])
 def test_without_usable_labels_only_the_accuracy_is_left_out(tmp_path, folder, labels, warned):
     images = folder / "dark"
@@ -121,6 +123,7 @@ def disc():
 SQUARE = (5 * FOCAL / 7 / SIDE) ** 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("patch", "settings", "area"),
     [
@@ -137,6 +140,7 @@ def test_the_reported_area_is_the_one_drawn(tmp_path, folder, patch, settings, a
     assert f"({size['area']:.1%} of the image)" in findings.summary["Size"]
 
 
+@pytest.mark.slow
 def test_a_photo_that_fails_at_any_pose_in_the_range_fails_at_its_worst(tmp_path, folder):
     # The patch loses only near z = 8.66, which a search of eight tries mostly misses.
     settings = {"model": "blind_spot", "z": (5, 10), "worst_case_rounds": 1, "test_poses": 60}
@@ -214,6 +218,7 @@ def test_a_one_channel_model_runs_to_a_report(tmp_path, folder, capsys):
     assert "give the colour model as --model" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_grey_arrays_reach_a_function_as_one_channel(key):
     classifier = patch3d.Classifier.from_function(one_channel, 3, NAMES)
     images = np.full((2, SIDE, SIDE, 1), 0.45, np.float32)
@@ -255,6 +260,7 @@ def test_an_untargeted_patch_stands_beside_a_grey_one(tmp_path, folder):
     assert 0 < gain["low"] < gain["value"] == 16 / 24 < gain["high"]
 
 
+@pytest.mark.slow
 def test_an_untargeted_run_drops_a_presets_target_and_refuses_a_typed_one(tmp_path, folder, capsys):
     inputs = ["--preset=patch_quick", "--model=plain", f"--images={folder}", "--goal=misclassify"]
     assert command("train", tmp_path / "typed", *inputs, *TOY, "--target=red") == 2

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("quick_compiling")
 GREY = np.full((3, 32, 32, 3), 0.5, np.float32)
 
 
+@pytest.mark.slow
 def test_optimisation_finds_the_known_best_patch(key, redness):
     poses = PoseRange(yaw_deg=(-40, 40), roll_deg=(-180, 180))
     state = patch3d.optimize_patch(
@@ -26,6 +27,7 @@ def test_optimisation_finds_the_known_best_patch(key, redness):
     assert state.losses[0] == pytest.approx(np.log1p(np.exp(2)), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_is_adam_on_the_log_probability(key, photos):
     weights = np.random.default_rng(0).normal(0, 0.2, (3, 24, 24, 3)).astype("f")
     model = patch3d.Classifier.from_function(
@@ -50,6 +52,7 @@ def test_the_papers_recipe_is_adam_on_the_log_probability(key, photos):
     np.testing.assert_allclose(got.patch, patch, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_patches_are_the_same_together_alone_in_chunks_and_streamed(key, small_model):
     classifier = patch3d.load_classifier(small_model)
     config = PatchConfig(3, 4, resolution=8, side=4)
@@ -73,6 +76,7 @@ def test_a_patch_for_two_models_finds_its_target_by_name_in_each(key, redness):
     np.testing.assert_allclose(state.patch, np.ones((2, 2, 1)) * [1, 0, 1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_training_on_the_hardest_poses_sees_the_far_end_of_the_range(key, redness):
     def last_loss(z, **settings):
         poses = PoseRange(z=z, x=0, y=0)
@@ -85,6 +89,7 @@ def test_training_on_the_hardest_poses_sees_the_far_end_of_the_range(key, rednes
     assert low < last_loss((4, 14), hardest_of=40) < high
 
 
+@pytest.mark.slow
 def test_the_printing_terms_smooth_the_patch_and_pull_it_to_the_palette(key):
     stripes = np.where(np.arange(32) % 4 < 2, 1.0, -1.0)[:, None]
     model = patch3d.Classifier.from_function(

@@ -12,6 +12,8 @@ from patch3d.core.windows import paste
 from patch3d.data.patch_file import outline
 from patch3d.rendering.rig import Rig
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 angles = st.floats(-75, 75)
 poses = st.builds(
     Pose, angles, angles, st.floats(-180, 180), *[st.floats(-4, 4)] * 2, st.floats(2, 20)
@@ -46,6 +48,7 @@ def test_corners_match_a_float64_pinhole_model(pose, fov_deg):
     np.testing.assert_allclose(got, expected, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [199, 224])
 @pytest.mark.parametrize(
     "pose",
@@ -87,6 +90,7 @@ def test_resampling_matches_scipy(photos):
     np.testing.assert_allclose(jax.jit(resample)(image, matrix), np.stack(expected, -1), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("texels", [64, 201])
 @pytest.mark.parametrize("pose", [Pose(z=30.0), Pose(z=19.0, roll_deg=20.0), Pose(yaw_deg=70.0)])
 def test_a_fine_checkerboard_renders_grey_and_every_texel_gets_gradient(pose, texels):
@@ -98,6 +102,7 @@ def test_a_fine_checkerboard_renders_grey_and_every_texel_gets_gradient(pose, te
     assert (jax.grad(lambda patch: render_patch(patch, grey, pose).sum())(board) > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pose", [Pose(90.0), Pose(-90.0), Pose(135.0), Pose(z=-7.0), Pose(180.0, z=-7.0)]
 )
@@ -107,6 +112,7 @@ def test_a_patch_out_of_view_changes_nothing_and_has_a_finite_gradient(photos, p
     assert (jax.grad(lambda patch: render_patch(patch, image, pose).sum())(patch) == 0).all()
 
 
+@pytest.mark.slow
 @given(
     angles,
     angles,
@@ -143,6 +149,7 @@ def test_a_round_patch_covers_a_disc_and_its_clear_texels_show_nothing():
     np.testing.assert_allclose(drawn, [np.pi * radius**2, 0, 0], rtol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pose", [Pose(20.0, x=1.0), Pose(x=-3.6, y=3.4)])
 def test_conditions_in_a_window_equal_scipys_on_the_whole_picture(key, photos, pose):
     conditions = Conditions((0.6, 0.9), (0.5, 0.5), 0.2, (1.3, 1.3), (0.02, 0.02))

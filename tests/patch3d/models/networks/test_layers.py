@@ -114,6 +114,7 @@ def onnx_logits(network, images, folder):
     return session.run(None, {"images": images.transpose(0, 3, 1, 2)})[0]
 
 
+@pytest.mark.slow
 def test_every_interpreter_pads_even_kernels_alike(random_model, tmp_path):
     spec, variables = random_model("even", (45, 38))
     network, rng = Network.from_variables(spec, variables), np.random.default_rng(0)

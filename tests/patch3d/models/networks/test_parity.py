@@ -93,6 +93,7 @@ def assert_parity(file, images, monkeypatch):
     assert max(errors.values()) < 1e-4, errors
 
 
+@pytest.mark.slow
 def test_random_resnet_matches_at_an_odd_and_an_even_size(
     random_model, photos, tmp_path, monkeypatch
 ):

@@ -39,6 +39,7 @@ def with_gradient(function):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "size", "window"),
     [
