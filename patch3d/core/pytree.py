@@ -18,7 +18,7 @@ def pytree[T](cls: type[T]) -> type[T]:
     statics = [field.name for field in fields if field.metadata.get("static")]
     leaves = [field.name for field in fields if field.name not in statics]
 
-    # Under `register_dataclass`, jax 0.10 takes two classes of one shape for the same structure,
+    # Under `register_dataclass`, jax 0.12 takes two classes of one shape for the same structure,
     # and `jit` now and then runs one's program for the other. So the class joins the static data.
     def flatten(node: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         children = [(jax.tree_util.GetAttrKey(name), getattr(node, name)) for name in leaves]

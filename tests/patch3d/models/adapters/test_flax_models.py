@@ -2,6 +2,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 import patch3d
 
@@ -49,7 +50,6 @@ def test_a_module_has_its_own_forward_derivative_and_as_written_its_own_bits(key
 
 
 def test_an_nnx_module_is_copied_into_inference_mode():
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # Flax 0.12.12 on JAX 0.12.2.
     rngs = nnx.Rngs(0)
     last = nnx.Linear(3, 2, rngs=rngs)
     module = nnx.Sequential(
