@@ -71,6 +71,7 @@ def finished(flags, tmp_path_factory):
     return folders
 
 
+@pytest.mark.slow
 def test_a_patch_run_reports_what_its_records_show(finished):
     found = results(finished["patch"])
     assert {"format_version", "experiment", "settings", "versions", "metrics"} <= found.keys()
@@ -87,6 +88,7 @@ def test_a_patch_run_reports_what_its_records_show(finished):
     assert "only 8 for training and 4 others" in (finished["patch"] / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_signs_run_leaves_standards_and_models_that_load(finished):
     metrics = results(finished["signs"])["metrics"]
     for arm in ("original", "optimized"):
@@ -99,6 +101,7 @@ def test_a_signs_run_leaves_standards_and_models_that_load(finished):
     assert patch3d.load_classifier(finished["signs"]).class_names == standard.class_names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patch", "signs"])
 def test_reports_are_self_contained(finished, name):
     links = re.findall(r'(?:src|href)="(.{0,15})', (finished[name] / "report.html").read_text())
@@ -106,6 +109,7 @@ def test_reports_are_self_contained(finished, name):
     assert set(links) == {"data:image/png;"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "trainer"), [("patch", PatchTrainer), ("signs", ColorSearch)])
 def test_an_interrupted_run_resumes_to_the_same_result(
     finished, flags, name, trainer, tmp_path, monkeypatch
@@ -129,6 +133,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(
     assert (tmp_path / product).read_bytes() == (finished[name] / product).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_never_overwritten(finished, flags, capsys):
     folder, before = finished["patch"], contents(finished["patch"])
     assert run("train", folder, *flags["patch"]) == 0
@@ -164,11 +169,13 @@ def test_an_evaluations_budget_leaves_the_trainings_alone():
         overridden(saved, {"defense": "pgd"})
 
 
+@pytest.mark.slow
 def test_an_evaluation_refuses_a_budget_that_only_training_would_use(finished, capsys):
     assert run("eval", finished["signs"], "--attacks=roa", "--epsilon=4/255") == 2
     assert "--epsilon has no effect" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_real_photos_are_added_to_a_moved_run(finished, tmp_path):
     folder = Path(shutil.copytree(finished["signs"], tmp_path / "moved"))
     for grey, name in enumerate("abc"):
@@ -192,6 +199,7 @@ def test_resuming_on_changed_photos_is_refused(flags, tmp_path, monkeypatch, cap
     assert "other inputs (photos_sha256 was" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_other_peoples_folders_and_busy_runs_are_left_alone(finished, flags, tmp_path, capsys):
     (tmp_path / "report.html").write_text("mine")
     assert run("train", tmp_path, *flags["patch"]) == 2
@@ -232,6 +240,7 @@ def test_help_lists_only_the_chosen_experiments_flags(command):
     assert "--color_step" not in shown.stdout
 
 
+@pytest.mark.slow
 def test_a_sign_model_is_attacked_in_its_own_scenes_as_its_run_did(finished, tmp_path):
     model = f"--model={finished['signs']}"
     assert run("eval", tmp_path, model, *SIGNS[-3:]) == 0
@@ -251,6 +260,7 @@ def labelled(small_model, photos, tmp_path_factory):
     return [f"--model={small_model}", f"--images={folder}", "--epsilon=0.25/255", *SIGNS[-2:]]
 
 
+@pytest.mark.slow
 def test_an_evaluation_resumes_and_its_images_reproduce_its_count(
     labelled, small_model, tmp_path, monkeypatch
 ):
@@ -287,6 +297,7 @@ def test_an_evaluation_resumes_and_its_images_reproduce_its_count(
     assert "jax" in found["versions"]
 
 
+@pytest.mark.slow
 def test_a_figure_below_the_gate_gives_status_1_every_time(labelled, tmp_path):
     assert run("eval", tmp_path, *labelled, "--min_robust_accuracy=0.99") == 1
     assert "below the required 99" in results(tmp_path)["failure"]
@@ -294,6 +305,7 @@ def test_a_figure_below_the_gate_gives_status_1_every_time(labelled, tmp_path):
     assert run("eval", tmp_path, "--min_robust_accuracy=") == 0
 
 
+@pytest.mark.slow
 def test_a_certificate_stands_only_beside_its_own_threat(labelled, tmp_path, capsys, monkeypatch):
     # The bounds prove nothing of an untrained network, however small the budget.
     def certify(self, model, images, labels, threat):
@@ -311,6 +323,7 @@ def test_a_certificate_stands_only_beside_its_own_threat(labelled, tmp_path, cap
     )
 
 
+@pytest.mark.slow
 def test_rp2_takes_its_mask_from_an_image(labelled, tmp_path):
     mask = Image.new("L", (48, 48))
     mask.paste(255, (8, 8, 32, 20))
@@ -320,6 +333,7 @@ def test_rp2_takes_its_mask_from_an_image(labelled, tmp_path):
     assert results(tmp_path / "run")["metrics"]["covered"] == {"rp2": 0.125}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["patch", "signs"])
 def test_a_dry_run_estimates_and_writes_nothing(flags, name, tmp_path, capsys):
     assert run("train", tmp_path / "run", *flags[name], "--dry_run") == 0

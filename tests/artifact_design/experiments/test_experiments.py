@@ -68,6 +68,7 @@ def test_every_design_is_built_as_its_name_says_and_scored_over_seeds(train, two
     }
 
 
+@pytest.mark.slow
 def test_table_2_trains_on_both_kinds_of_sign_and_tests_on_both(train, two_signs, tmp_path):
     for side, name in enumerate("abc", start=30):  # Three files that all look alike.
         Image.new("RGB", (side, side)).save(tmp_path / f"{name}.png")

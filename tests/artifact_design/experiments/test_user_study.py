@@ -161,6 +161,7 @@ def test_a_browser_answers_the_page_and_its_file_is_read_back(browser, page, tmp
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("from_server", [False, True])
 def test_a_participant_who_leaves_the_page_finds_it_as_it_was(browser, page, served, from_server):
     link = served if from_server else page.as_uri()
@@ -211,6 +212,7 @@ def test_answers_outlast_the_browser_and_stay_with_their_study(open_browser, pag
         assert participant(browser) == before
 
 
+@pytest.mark.slow
 def test_the_next_participant_at_a_computer_starts_afresh(browser, page, tmp_path):
     browser.get(page.as_uri())
     click(browser, "begin")
