@@ -1,9 +1,10 @@
 """A model that another runtime computes, called from JAX's compiled programs."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -37,8 +38,18 @@ _WORKER = ThreadPoolExecutor(1, "hosted-model")
 
 
 def on_worker(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function` on the thread that runs every hosted model."""
-    return _WORKER.submit(function, *arguments).result()
+    """Calls `function` on the thread that runs every hosted model.
+
+    Ctrl-C takes effect only once the call has ended. The arguments may be XLA's own buffers,
+    which are freed when this returns, so the worker must not go on reading them.
+    """
+    call = _WORKER.submit(function, *arguments)
+    try:
+        return call.result()
+    finally:
+        while not call.done():
+            with contextlib.suppress(KeyboardInterrupt):
+                wait([call])
 
 
 @dataclasses.dataclass(eq=False)

@@ -101,3 +101,24 @@ except KeyboardInterrupt as stop:
     print(int(stop.args[0]))
 """
     assert run(script, devices) == ["0.0", "15"]
+
+
+def test_an_interrupted_call_ends_before_its_buffers_are_freed():
+    script = """
+import signal, threading, time
+from patch3d.models.adapters.hosted import on_worker
+
+def interrupted_twice():
+    for _ in range(2):
+        time.sleep(0.2)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    time.sleep(0.2)
+    print("ended")
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    on_worker(interrupted_twice)
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+    assert run(script, 1) == ["ended", "interrupted"]
