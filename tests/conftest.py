@@ -103,6 +103,14 @@ def toy_augmentation():
     jax.clear_caches()
 
 
+@pytest.fixture(scope="module")
+def quick_plots():
+    """For modules that make many reports. Arranging a figure's panels takes most of its time."""
+    with pytest.MonkeyPatch.context() as patcher:
+        patcher.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda *_: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def two_signs(tmp_path_factory):
     """The flag for a standard of two of gtsrb7's signs."""

@@ -27,7 +27,9 @@ from patch3d.runner.flags import apply
 from patch3d.runner.main import main
 from patch3d.runner.run import Run
 
-pytestmark = pytest.mark.usefixtures("quick_compiling", "toy_architectures", "toy_augmentation")
+pytestmark = pytest.mark.usefixtures(
+    "quick_plots", "quick_compiling", "toy_architectures", "toy_augmentation"
+)
 
 SIGNS = [
     "--preset=signs_quick",

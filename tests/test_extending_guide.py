@@ -13,7 +13,7 @@ import pytest
 import artifact_design as ad
 import patch3d
 
-pytestmark = pytest.mark.usefixtures("toy_augmentation")
+pytestmark = pytest.mark.usefixtures("quick_compiling", "toy_augmentation")
 
 PAGE = (Path(__file__).parents[1] / "docs/development.md").read_text("utf-8")
 EXAMPLE = r'```python\n(.*?)```\s+Add `"(\w+)": (\w+)` to `(\w+)` in `(\S+)\.py`'

@@ -8,12 +8,14 @@ from PIL import Image
 
 from artifact_design.experiments import EXPERIMENTS
 from patch3d.models.networks.weights import save_model
-from patch3d.runner import catalogue, flags
+from patch3d.runner import catalogue, checkpoints, flags
 from patch3d.runner.arguments import parse_command, preset_files
 
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.usefixtures("toy_architectures", "toy_augmentation", "quick_compiling"),
+    pytest.mark.usefixtures(
+        "quick_plots", "toy_architectures", "toy_augmentation", "quick_compiling"
+    ),
 ]
 
 # Each is given wherever it has an effect. All presets share these shapes, and so their programs.
@@ -42,7 +44,17 @@ def inputs(toy_architectures, random_model, two_signs, tmp_path_factory):
         Image.new("RGB", (side, side), (side, 0, 0)).save(gtsrb / f"{name}.png")
     for name in ("Train.csv", "Test.csv"):
         (gtsrb / name).write_text("ClassId,Path\n10,a.png\n16,b.png\n")
-    return {"model": model, "standard": two_signs.partition("=")[2], "gtsrb": gtsrb}
+    pictograms = tmp_path_factory.mktemp("pictograms")
+    (pictograms / "0").mkdir()
+    square = Image.new("RGBA", (32, 32))
+    square.paste("black", (8, 8, 24, 24))
+    square.save(pictograms / "0/square.png")
+    return {
+        "pictograms": pictograms,
+        "model": model,
+        "standard": two_signs.partition("=")[2],
+        "gtsrb": gtsrb,
+    }
 
 
 def toy_flags(preset, inputs):
@@ -50,6 +62,8 @@ def toy_flags(preset, inputs):
     kind = catalogue.named(EXPERIMENTS, command.options.experiment)
     settings = flags.apply(kind.defaults, command.texts)
     values = SIZES | inputs | {name: SMALLER[name] for name in SMALLER.keys() & command.texts}
+    if "pictograms" not in command.texts or preset == "digital":  # That one keeps the icons.
+        del values["pictograms"]
     if kind.name == "patch":
         values["target"] = 2
     if kind.name != "realism":
@@ -70,7 +84,8 @@ def rates(metrics):
 
 
 @pytest.mark.parametrize("preset", preset_files())
-def test_a_flagfile_runs_at_toy_size(preset, inputs, train, tmp_path):
+def test_a_flagfile_runs_at_toy_size(preset, inputs, train, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_log_losses", lambda *_: None)  # Its writer sleeps.
     shrinking = toy_flags(preset, inputs)
     metrics = train(tmp_path, f"--preset={preset}", *shrinking)
     assert list(rates(metrics))

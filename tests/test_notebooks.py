@@ -11,7 +11,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
-pytestmark = pytest.mark.usefixtures("quick_compiling", "toy_augmentation")
+pytestmark = pytest.mark.usefixtures("quick_plots", "quick_compiling", "toy_augmentation")
 
 TOY = {
     "patch_under_pose": {"TARGET": 2, "STEPS": 2, "POINTS": 3},

@@ -1,6 +1,7 @@
 """What release 0.1.0 stored, made by that release's own code, opens, resumes and evaluates."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from patch3d.data.images import encode_png
 from patch3d.models.networks.weights import CONFIG, WEIGHTS, save_model
 from patch3d.runner.main import main
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compiling", "quick_plots")]
 
 # Stops each command after its first saved step, keeps a copy, and then finishes it.
 PROGRAM = """
@@ -83,7 +84,8 @@ def stored(released_code, two_signs, small_model, random_model, photos, tmp_path
         (folder / f"svgs/bar {height}.svg").write_text(WHOLE_SIGN.format(height=height))
     standards = {"drawn": "gtsrb7", "lettered": "plates", "traced": f"{folder}/svgs"}
     program = [sys.executable, "-c", PROGRAM, json.dumps(flags), json.dumps(standards)]
-    made = subprocess.run(program, cwd=folder / "code", capture_output=True, text=True)
+    as_here = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    made = subprocess.run(program, cwd=folder / "code", env=as_here, capture_output=True, text=True)
     assert made.returncode == 0, made.stderr
     return folder, flags
 

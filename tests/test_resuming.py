@@ -20,7 +20,7 @@ from patch3d.optimization.trainer import PatchTrainer
 from patch3d.runner import checkpoints
 from patch3d.runner.main import main
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = pytest.mark.usefixtures("quick_plots", "quick_compiling")
 
 WEIGHTS = np.random.default_rng(0).standard_normal((8 * 8 * 3, 3), np.float32)
 
@@ -188,16 +188,19 @@ sys.exit(main.main(EXPERIMENTS, sys.argv[1:]))
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["patch", "signs"])
-def test_a_run_resumes_on_another_processor_with_fewer_devices(small_model, tmp_path, name):
+def test_a_run_resumes_on_another_processor_with_fewer_devices(
+    small_model, two_signs, tmp_path, name
+):
     toy = {
         "patch": ["--preset=patch_quick", f"--model={small_model}", "--target=2"],
         "signs": [
-            *("--experiment=stickers", "--architecture=small_cnn", "--defense=plain"),
+            *("--experiment=stickers", "--architecture=small_cnn", "--defense=plain", two_signs),
             *("--batch_size=4", "--attacks=pgd", "--iterations=1", "--test_images=7"),
         ],
     }[name]
     toy.append("--steps=2")
     older = {"XLA_FLAGS": "--xla_cpu_max_isa=AVX", "JAX_NUM_CPU_DEVICES": "2"}
+    older["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     stopped = subprocess.run(
         [sys.executable, "-c", STOPPED, "train", f"--workdir={tmp_path}/run", *toy],
         cwd=Path(__file__).parents[1],

@@ -19,6 +19,8 @@ from artifact_design.threats.threat import Example
 from patch3d import Classifier
 from patch3d.goals import Misclassify
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 SHAPE = (6, 7, 3)
 ORDER = {"linf": np.inf, "l2": 2}
 

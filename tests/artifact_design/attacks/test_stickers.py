@@ -15,6 +15,8 @@ from artifact_design.threats.threat import Example
 from patch3d.goals import Misclassify
 from patch3d.models.networks.network import Network
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((24, 24, 3), np.float32)
 IMAGES = RNG.uniform(0.1, 0.9, (30, 24, 24, 3)).astype(np.float32)

@@ -10,6 +10,8 @@ import patch3d
 from artifact_design.evaluation.caveats import accuracy_caveats
 from artifact_design.evaluation.shortfalls import shortfalls
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((8 * 8 * 3, 2), np.float32)
 IMAGES = RNG.uniform(0.35, 0.65, (40, 8, 8, 3)).astype(np.float32)

@@ -14,6 +14,8 @@ from patch3d.core.pytree import pytree
 from patch3d.goals import GOALS, Goal, Imitate
 from patch3d.models.networks.network import Network
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RNG = np.random.default_rng(0)
 NAMES = ["ant", "bee", "cat", "dog"]
 WEIGHTS = RNG.standard_normal((6 * 6 * 3, 4), np.float32)

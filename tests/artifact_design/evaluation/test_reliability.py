@@ -7,6 +7,8 @@ import artifact_design as ad
 import patch3d
 from patch3d.models.networks.trainable import Trainable
 
+pytestmark = pytest.mark.usefixtures("quick_compiling")
+
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((108, 2), np.float32)
 IMAGES = (RNG.integers(90, 166, (24, 6, 6, 3)) / 255).astype(np.float32)

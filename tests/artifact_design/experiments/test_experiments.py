@@ -9,7 +9,9 @@ from artifact_design.experiments import EXPERIMENTS
 from artifact_design.search.color_vision import contrast
 from patch3d.runner.main import main
 
-pytestmark = pytest.mark.usefixtures("toy_architectures", "toy_augmentation", "quick_compiling")
+pytestmark = pytest.mark.usefixtures(
+    "quick_plots", "toy_architectures", "toy_augmentation", "quick_compiling"
+)
 
 TOY = ["--architecture=resnet101", "--steps=2", "--batch_size=2", "--attack_steps=1"]
 

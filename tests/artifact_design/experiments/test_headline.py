@@ -18,7 +18,7 @@ from patch3d.runner import flags
 from patch3d.runner.arguments import PRESETS, read_arguments
 from patch3d.runner.main import main
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = pytest.mark.usefixtures("quick_plots", "quick_compiling")
 
 RNG = np.random.default_rng(0)
 WEIGHTS = RNG.standard_normal((8 * 8 * 3, 2), np.float32)

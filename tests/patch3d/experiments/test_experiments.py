@@ -14,7 +14,7 @@ from patch3d.experiments.shared.ranking import tiers
 from patch3d.optimization.trainer import PatchTrainer
 from patch3d.runner.main import main
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = pytest.mark.usefixtures("quick_plots", "quick_compiling")
 
 
 def rows(file):

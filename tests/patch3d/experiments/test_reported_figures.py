@@ -22,7 +22,7 @@ from patch3d.runner.arguments import read_arguments
 from patch3d.runner.main import main
 from patch3d.runner.run import Run
 
-pytestmark = pytest.mark.usefixtures("quick_compiling")
+pytestmark = pytest.mark.usefixtures("quick_plots", "quick_compiling")
 
 SIDE = 32
 FOCAL = SIDE / 2 / np.tan(np.radians(30))
