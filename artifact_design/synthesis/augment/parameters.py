@@ -55,9 +55,10 @@ class Parameters:
 
     @property
     def perspective(self) -> Arguments:
-        amounts = 0.08 * self.strength["perspective"] * self.geometry_directions[4:8]
-        tilt, pan, shear, squeeze = amounts
-        return {"tilt": tilt, "pan": pan, "shear": shear, "squeeze": squeeze}
+        # The limit is 0.08. Halving last keeps the rounding with which stored runs were made.
+        doubled = 0.16 * self.strength["perspective"] * self.geometry_directions[4:8]
+        tilt, pan, shear, squeeze = doubled
+        return {"tilt": tilt / 2, "pan": pan / 2, "shear": shear / 2, "squeeze": squeeze / 2}
 
     @property
     def shadow(self) -> Arguments:
