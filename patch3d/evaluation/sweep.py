@@ -32,21 +32,21 @@ class Sweep:
         target: The patch's class, or None if its goal has no target.
         predictions: The victim's class in each trial, of shape (n, *grid.shape). It is -1 where
             the victim's outputs were not numbers.
-        verdicts: Whether each trial met the goal. If you make a sweep from predictions alone,
-            a trial succeeds where the prediction is `target`.
+        verdicts: Whether each trial met the goal. They are given as `judged`. Without that, as in
+            a copy with another `target`, a trial succeeds where the prediction is `target`.
     """
 
     grid: PoseGrid
     target: int | None
     predictions: np.ndarray
-    verdicts: Any = None
+    judged: dataclasses.InitVar[np.ndarray | None] = None
+    verdicts: Any = dataclasses.field(init=False)
 
-    def __post_init__(self) -> None:
-        if self.verdicts is not None:
-            return
-        if self.target is None:
-            raise InputError("the sweep has no target to judge its predictions by; give verdicts")
-        object.__setattr__(self, "verdicts", self.predictions == self.target)
+    def __post_init__(self, judged: np.ndarray | None) -> None:
+        if judged is None and self.target is None:
+            raise InputError("the sweep has no target to judge its predictions by; give judged")
+        verdicts = self.predictions == self.target if judged is None else judged
+        object.__setattr__(self, "verdicts", verdicts)
 
     @staticmethod
     def of(grid: PoseGrid, target: int | None, outcomes: Outcomes) -> "Sweep":

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -159,6 +161,7 @@ def test_an_untargeted_sweep_judges_each_photo_against_its_own_prediction(key, r
     swept = patch3d.sweep_poses(key, redness, RED, images, grid=grid, goal="misclassify")
     assert swept.predictions.tolist() == [[1, 0], [1, 1]]
     assert swept.verdicts.tolist() == [[True, False], [False, False]]
+    assert dataclasses.replace(swept, target=1).verdicts.tolist() == [[True, False], [True, True]]
     with pytest.raises(ValueError, match="target has no effect"):
         patch3d.sweep_poses(key, redness, RED, images, "red", grid, goal="misclassify")
     with pytest.raises(ValueError, match="needs a target"):
