@@ -32,8 +32,8 @@ class Sweep:
         target: The patch's class, or None if its goal has no target.
         predictions: The victim's class in each trial, of shape (n, *grid.shape). It is -1 where
             the victim's outputs were not numbers.
-        verdicts: Whether each trial met the goal. They are given as `judged`. Without that, as in
-            a copy with another `target`, a trial succeeds where the prediction is `target`.
+        verdicts: Whether each trial met the goal. To set them, pass `judged`. Otherwise a trial
+            succeeds where the prediction is `target`, so a copy with a new target is judged anew.
     """
 
     grid: PoseGrid

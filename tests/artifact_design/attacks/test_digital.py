@@ -114,7 +114,7 @@ def test_one_channel_is_attacked_within_its_own_budget(key, norm, attacks):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("classes", [3, pytest.param(12, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("classes", [3, 12])
 def test_autoattack_runs_with_few_classes_and_with_many(key, classes):
     classifier, images, labels, distances = linear_problem(classes, "linf")
     epsilon = float(np.median(distances))

@@ -41,9 +41,7 @@ def masks(placement, classifier, images, labels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "architecture", ["small_cnn", pytest.param("resnet18", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("architecture", ["small_cnn", "resnet18"])
 def test_the_windowed_search_picks_what_brute_force_picks(random_model, photos, architecture):
     network = Network.from_variables(*random_model(architecture))
     images, labels, side, stride = photos(48, 48)[[0, 3]], np.array([1, 4]), 11, 4

@@ -104,10 +104,10 @@ def exhaustive_accuracy(classifier, source, threat):
     ("defense", "settings", "threats"),
     [
         ("pgd", DIGITAL, ["linf"]),
-        pytest.param("trades", DIGITAL, ["linf"], marks=pytest.mark.slow),
-        pytest.param("score", DIGITAL, ["linf"], marks=pytest.mark.slow),
-        pytest.param("dajat", DIGITAL, ["linf"], marks=pytest.mark.slow),
-        pytest.param("ibp", {"epsilon": EPSILON}, ["linf"], marks=pytest.mark.slow),
+        ("trades", DIGITAL, ["linf"]),
+        ("score", DIGITAL, ["linf"]),
+        ("dajat", DIGITAL, ["linf"]),
+        ("ibp", {"epsilon": EPSILON}, ["linf"]),
         ("doa", PHYSICAL, ["sticker"]),
         pytest.param(
             "joint",

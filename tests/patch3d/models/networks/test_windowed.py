@@ -44,9 +44,9 @@ def with_gradient(function):
     ("architecture", "size", "window"),
     [
         ("mobile_and_vgg", (47, 38), (3, 4)),
-        pytest.param("small_cnn", (31, 37), (1, 37), marks=pytest.mark.slow),
-        pytest.param("two_bottlenecks", (128, 121), (9, 12), marks=pytest.mark.slow),
-        pytest.param("resnet18", (97, 80), (8, 13), marks=pytest.mark.slow),
+        ("small_cnn", (31, 37), (1, 37)),
+        ("two_bottlenecks", (128, 121), (9, 12)),
+        ("resnet18", (97, 80), (8, 13)),
     ],
 )
 def test_windowed_equals_dense_everywhere_edges_included(
